@@ -1,0 +1,31 @@
+VENV := $(CURDIR)/.venv/bin
+PYTEST := $(VENV)/pytest -c integration/pyproject.toml
+
+.PHONY: test lint e2e demo deps
+
+# Everything that CI runs.
+test: lint
+	scripts/with-servers.sh cargo test --workspace --locked
+	$(MAKE) e2e
+
+lint: deps
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(VENV)/buf lint proto
+	$(VENV)/buf format --diff --exit-code proto
+	$(VENV)/ruff check --config integration/pyproject.toml .
+	$(VENV)/ruff format --check --config integration/pyproject.toml .
+	cd integration && $(VENV)/mypy testkit demo.py
+
+# ARGS goes to pytest: make e2e ARGS='-x -k gateway'
+e2e: deps
+	cargo build --workspace --locked
+	scripts/with-servers.sh $(PYTEST) integration/e2e $(ARGS)
+
+demo:
+	scripts/install-deps.sh demo
+	cargo build --release --locked -p borrowser
+	$(VENV)/python integration/demo.py $(or $(CARGO_TARGET_DIR),target)/release/borrowser
+
+deps:
+	scripts/install-deps.sh test
