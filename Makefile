@@ -1,5 +1,4 @@
 VENV := $(CURDIR)/.venv/bin
-PYTEST := $(VENV)/pytest -c integration/pyproject.toml
 
 .PHONY: test lint e2e demo deps
 
@@ -17,10 +16,10 @@ lint: deps
 	$(VENV)/ruff format --check --config integration/pyproject.toml .
 	cd integration && $(VENV)/mypy testkit demo.py
 
-# ARGS goes to pytest: make e2e ARGS='-x -k gateway'
+# ARGS goes to pytest: make e2e ARGS='-x e2e/test_gateway.py'
 e2e: deps
 	cargo build --workspace --locked
-	scripts/with-servers.sh $(PYTEST) integration/e2e $(ARGS)
+	cd integration && ../scripts/with-servers.sh $(VENV)/pytest $(ARGS)
 
 demo:
 	scripts/install-deps.sh demo

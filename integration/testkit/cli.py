@@ -17,8 +17,8 @@ _HOLD = 'echo "$CDP_URL $BORROWSER_BORROW_ID"; read status; exit "${status:-1}"'
 
 
 def binary(name: str) -> Path:
-    built = _REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
-    path = Path(os.environ.get("BORROWSER_TEST_BIN_DIR", built)).resolve() / name
+    built = Path(os.environ.get("CARGO_TARGET_DIR", "target"), "debug")
+    path = _REPOSITORY / os.environ.get("BORROWSER_TEST_BIN_DIR", built) / name
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing; `make e2e` builds it")
     return path
@@ -59,6 +59,9 @@ class Loan:
     def _grant(self) -> list[str]:
         return self.process.stdout.wait_for("^wss?://").split()
 
+    def wait_until_lent(self) -> None:
+        assert self.url
+
     def wait_until_queued(self) -> None:
         self.process.stderr.wait_for("waiting for")
 
@@ -72,6 +75,11 @@ class Loan:
         self._result = self.process.wait()
         return self._result
 
+    def kill(self) -> None:
+        """SIGKILL for the command, which thus never tells the harness that it is done."""
+        self.process.kill()
+        self.wait()
+
 
 @dataclass(frozen=True)
 class Cli:
@@ -81,9 +89,6 @@ class Cli:
     def with_env(self, **changes: str | None) -> Self:
         """A copy with these variables set, or with None, unset."""
         return replace(self, env={k: v for k, v in (self.env | changes).items() if v is not None})
-
-    def with_new_token(self, name: str, *flags: str) -> Self:
-        return self.with_env(BORROWSER_TOKEN=self.ok("token", "create", name, *flags).strip())
 
     def run(self, *args: Arg, stdin: bytes = b"") -> Result:
         return run(*self.argv, *args, env=self.env, stdin=stdin)

@@ -13,6 +13,7 @@ from typing import Self
 from testkit.cli import Cli, binary, clean_environment
 from testkit.postgres import Database
 from testkit.process import Arg, Process, run
+from testkit.session import unique_name
 
 
 class Deployment(ABC):
@@ -21,6 +22,7 @@ class Deployment(ABC):
     cli: Cli
     key_file: Path
     harness: Process
+    url: str
 
     def __init__(self, wrapper: Sequence[Arg] = (), **settings: str) -> None:
         # Not pytest's tmp_path: Unix sockets go in here, and their paths must be short.
@@ -64,6 +66,17 @@ class Deployment(ABC):
     def borrow_folders(self) -> dict[str, Path]:
         """The folders of plaintext that exist now, by borrow id."""
         return {path.parent.name: path.parent for path in self.runtime_dir.glob("*/*/profile")}
+
+    def new_token(self, *flags: str) -> Cli:
+        """A client with a new token, over TCP."""
+        secret = self.cli.ok("token", "create", unique_name("token"), *flags).strip()
+        return self.cli.with_env(BORROWSER_URL=self.url, BORROWSER_TOKEN=secret)
+
+    def new_tenant(self, *limits: str, name: str | None = None) -> Cli:
+        """An admin of a new tenant."""
+        name = name or unique_name("tenant")
+        self.cli.ok("tenant", "create", name, *limits)
+        return self.new_token("--role", "admin", "--tenant", name)
 
     def _launch(self, argv: Sequence[Arg], env: dict[str, str]) -> Process:
         self._servers.append(Process([*self._wrapper, *argv], env))
@@ -113,9 +126,11 @@ class Embedded(Deployment):
         # Any command starts a background server when it finds none.
         self._cleanup.callback(self.cli.run, "stop")
 
-    def start(self, *flags: str) -> None:
-        self.harness = self._launch([binary("borrowser"), "serve", *flags], self._env)
-        self.harness.ready()
+    def start(self) -> None:
+        # `cli` uses the Unix socket. The port is for clients with tokens.
+        argv: list[Arg] = [binary("borrowser"), "serve", "--listen", "127.0.0.1:0"]
+        self.harness = self._launch(argv, self._env)
+        self.url = f"http://{self.harness.ready()['grpc']}"
 
     def vault_command(self) -> Cli:
         return Cli([binary("borrowser"), "serve"], self._env)
@@ -174,8 +189,9 @@ class Fleet(Deployment):
         self.vault_url = f"{scheme}://{vault.ready()['grpc']}"
         link = {"BORROWSER_VAULT_URL": self.vault_url, "BORROWSER_VAULT_TOKEN": self._harness_token}
         self.harness = self._launch([binary("harness-svc")], self._server_env | link)
+        self.url = f"{scheme}://{self.harness.ready()['grpc']}"
         # In place, so that sessions made before a restart follow the new port.
-        self.cli.env["BORROWSER_URL"] = f"{scheme}://{self.harness.ready()['grpc']}"
+        self.cli.env["BORROWSER_URL"] = self.url
 
     def vault_command(self) -> Cli:
         return Cli([binary("vault-svc")], self._server_env).with_env(

@@ -24,8 +24,8 @@ class Request:
     @property
     def cookies(self) -> dict[str, str]:
         # http.cookies drops the odd names and values that the import tests are about.
-        pairs = (pair.partition("=") for pair in self.headers.get("Cookie", "").split("; ") if pair)
-        return {name: value for name, _, value in pairs}
+        pairs = [pair for pair in self.headers.get("Cookie", "").split("; ") if pair]
+        return dict(pair.split("=", 1) if "=" in pair else ["", pair] for pair in pairs)
 
 
 @dataclass
