@@ -1,0 +1,154 @@
+"""Tokens, roles, tenants and the audit record, through the command line."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from testkit.deployment import Deployment, Embedded
+from testkit.session import Session, storage_state, unique_name
+from testkit.site import Site
+from testkit.waiting import until
+
+
+def test_tcp_needs_a_valid_token(deployment: Deployment) -> None:
+    for token in (None, "made-up"):
+        stranger = deployment.cli.with_env(BORROWSER_URL=deployment.url, BORROWSER_TOKEN=token)
+        assert stranger.run("ls").reason == "UNAUTHENTICATED"
+        assert stranger.run("borrows", "ls").reason == "UNAUTHENTICATED"
+
+
+def test_a_borrower_only_borrows(deployment: Deployment, site: Site, tmp_path: Path) -> None:
+    name = Session.signed_in(deployment.cli, site).name
+    session = Session(deployment.new_token("--role", "borrower"), name)
+
+    assert "Signed in" in session.fetch(site.url(), "--persist")
+
+    for refused in (
+        session.run("export", "--format", "cookies-txt", "-o", tmp_path / "out"),
+        session.run("import", "-", stdin=storage_state(account="planted")),
+        session.run("rollback", "1"),
+        session.run("set", "--allow-host", "localhost"),
+        session.run("rm", "--yes"),
+        session.cli.run("token", "create", "mine", "--role", "admin"),
+    ):
+        assert refused.reason == "PERMISSION_DENIED"
+    assert list(tmp_path.iterdir()) == []
+    assert session.state() == ("ready", 2)
+
+
+def test_an_operator_manages_sessions_but_not_access(embedded: Embedded, site: Site) -> None:
+    operator = embedded.new_token("--role", "operator")
+
+    Session.signed_in(operator, site).run("rollback", "1").ok()
+
+    for command in ("token create mine --role admin", "tenant create mine", "key rotate"):
+        assert operator.run(*command.split()).reason == "PERMISSION_DENIED"
+
+
+def test_a_pattern_limits_a_token_to_some_sessions(embedded: Embedded, site: Site) -> None:
+    prefix = unique_name("billing")
+    inside, outside = Session(embedded.cli, f"{prefix}-eu"), Session.signed_in(embedded.cli, site)
+    inside.load(storage_state(any="cookie"), "--site", site.url())
+    limited = embedded.new_token("--role", "borrower", "--session", f"{prefix}-*")
+
+    assert [each["name"] for each in limited.json("ls")] == [inside.name]
+    assert Session(limited, inside.name).try_borrow().stdout == "lent\n"
+    assert Session(limited, outside.name).try_borrow().reason == "PERMISSION_DENIED"
+
+
+def test_tokens_expire(embedded: Embedded) -> None:
+    brief = embedded.new_token("--role", "borrower", "--expires", "3s")
+
+    assert brief.run("ls").status == 0
+    until(lambda: brief.run("ls").reason == "UNAUTHENTICATED", "the token expires")
+
+
+def test_a_revoked_tokens_borrow_still_writes_back(deployment: Deployment, site: Site) -> None:
+    def token_ids() -> set[str]:
+        return {token["id"] for token in deployment.cli.json("token", "ls")}
+
+    session, before = Session.signed_in(deployment.cli, site), token_ids()
+    borrower = deployment.new_token("--role", "borrower")
+    (token_id,) = token_ids() - before
+    assert borrower.env["BORROWSER_TOKEN"] not in deployment.cli.ok("token", "ls", "--json")
+
+    with Session(borrower, session.name).borrow("--persist") as loan:
+        loan.wait_until_lent()
+        deployment.cli.ok("token", "revoke", token_id)
+        assert borrower.run("ls").reason == "UNAUTHENTICATED"
+        deployment.cli.ok("borrows", "end", loan.id)
+        loan.wait()
+
+    assert session.state() == ("ready", 2)
+
+
+def test_another_tenants_things_are_not_found(deployment: Deployment, site: Site) -> None:
+    ours = Session.signed_in(deployment.cli, site)
+    theirs = Session(deployment.new_tenant(), ours.name)
+
+    with ours.borrow() as loan:
+        assert theirs.cli.run("borrows", "show", loan.id).reason == "BORROW_NOT_FOUND"
+        assert theirs.cli.run("borrows", "end", loan.id).reason == "BORROW_NOT_FOUND"
+    assert theirs.try_borrow().reason == "SESSION_NOT_FOUND"
+    assert theirs.cli.json("ls") == theirs.cli.json("borrows", "ls") == []
+
+    theirs.load(storage_state(their="own"), "--site", site.url())
+    assert theirs.show()["id"] != ours.show()["id"]
+
+
+def test_a_tenants_limits(deployment: Deployment, site: Site, profile: Path) -> None:
+    tenant = unique_name("tenant")
+    admin = deployment.new_tenant("--max-browsers", "1", "--max-bytes", "4MiB", name=tenant)
+    session = Session.signed_in(admin, site)
+
+    assert session.run("import", profile).reason == "QUOTA_EXCEEDED"
+    assert session.state() == ("ready", 1)
+    with session.borrow() as loan:
+        loan.wait_until_lent()
+        refused = session.try_borrow("--wait", "1s")
+        assert refused.reason == "BROWSERS_BUSY"
+        assert "tenant" in refused.stderr
+
+        deployment.cli.ok("tenant", "set", tenant, "--max-browsers", "2", "--max-bytes", "64MiB")
+        assert session.try_borrow("--wait", "1s").stdout == "lent\n"
+    assert session.load(profile)["version"]["number"] == 2
+
+
+def test_removing_a_tenant_ends_its_tokens(deployment: Deployment) -> None:
+    tenant = unique_name("tenant")
+    admin = deployment.new_tenant(name=tenant)
+    assert tenant in deployment.cli.ok("tenant", "ls")
+
+    deployment.cli.ok("tenant", "rm", tenant)
+
+    assert tenant not in deployment.cli.ok("tenant", "ls")
+    assert admin.run("ls").reason == "UNAUTHENTICATED"
+
+
+def test_audit_records_reads_changes_and_denials(
+    deployment: Deployment, site: Site, tmp_path: Path
+) -> None:
+    session = Session.signed_in(deployment.cli, site)
+    borrower = Session(deployment.new_token("--role", "borrower"), session.name)
+
+    def audit(*filters: str) -> list[dict[str, Any]]:
+        return list(deployment.cli.json("audit", "--session", session.name, *filters))
+
+    def recorded(act: Callable[[], object]) -> list[dict[str, Any]]:
+        before = audit()
+        act()
+        after = audit()
+        assert all(entry in after for entry in before)
+        return [entry for entry in after if entry not in before]
+
+    exported = recorded(lambda: session.export("cookies-txt", tmp_path / "out"))
+    borrowed = recorded(borrower.try_borrow)
+    changed = recorded(lambda: session.run("rollback", "1"))
+    (denial,) = recorded(lambda: borrower.run("rollback", "1"))
+
+    assert 1 in [entry["version"] for entry in exported]
+    assert denial["actor"] in [entry["actor"] for entry in borrowed]
+    assert 2 in [entry["version"] for entry in changed]
+    assert [entry for entry in audit("--since", "1h") if entry["denied"]] == [denial]
+    assert audit("--actor", denial["actor"], "--action", denial["action"]) == [denial]
+    assert len(audit("--limit", "2")) == 2
