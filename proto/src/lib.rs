@@ -1,0 +1,20 @@
+//! Messages, clients and servers generated from `borrowser/v1/*.proto`.
+
+#![allow(clippy::large_enum_variant, reason = "the generator decides the layout")]
+
+include!(concat!(env!("OUT_DIR"), "/borrowser.v1.rs"));
+
+/// The encoded `FileDescriptorSet` of the whole API, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+macro_rules! redacted {
+    ($($message:ident),*) => {$(
+        impl std::fmt::Debug for $message {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+include!(concat!(env!("OUT_DIR"), "/redacted.rs"));

@@ -1,0 +1,97 @@
+//! Who is calling, and whether they may.
+
+mod layer;
+mod rules;
+
+use borrowser_proto::{Role, WhoAmIResponse};
+use wildmatch::WildMatch;
+
+pub use self::layer::{Authenticator, Denial, protect};
+use crate::{
+    Result, error, fail,
+    ids::{DEFAULT_TENANT, Name, TenantId, TokenId},
+    secret::Secret,
+};
+
+/// An authenticated token.
+#[derive(Clone)]
+pub struct Caller {
+    pub tenant: TenantId,
+    pub token: TokenId,
+    pub name: Name,
+    pub role: Role,
+    /// Session names that the token covers. Empty for all.
+    pub patterns: Vec<String>,
+    /// The tenant's limit on browsers, or zero.
+    pub max_browsers: u32,
+    /// Stands for the token between harness and vault, but is no bearer token itself.
+    pub voucher: Secret,
+}
+
+impl Caller {
+    /// The caller that [`protect`] attached to a request.
+    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self> {
+        let caller = request.extensions().get::<Self>().cloned();
+        caller.ok_or_else(|| error!(Internal, "the call bypassed authentication"))
+    }
+
+    pub fn covers(&self, session: &str) -> bool {
+        self.patterns.is_empty()
+            || self.patterns.iter().any(|pattern| WildMatch::new(pattern).matches(session))
+    }
+
+    /// Parses a session's name and checks that the token covers it.
+    pub fn session_name(&self, text: &str) -> Result<Name> {
+        let name = Name::parse(text)?;
+        if !self.covers(text) {
+            let (token, patterns) = (&self.name, self.patterns.join(", "));
+            return Err(error!(
+                PermissionDenied,
+                "token '{token}' covers only {patterns}; ask an admin for one that covers '{name}'"
+            )
+            .with("session", name));
+        }
+        Ok(name)
+    }
+
+    /// Whether the caller's role is `least` or above. A harness is outside that order.
+    pub fn has_role(&self, least: Role) -> bool {
+        self.role != Role::Harness && self.role >= least
+    }
+
+    pub fn require_role(&self, least: Role, to: &str) -> Result<()> {
+        if !self.has_role(least) {
+            let (token, has, needs) = (&self.name, role_name(self.role), role_name(least));
+            fail!(
+                PermissionDenied,
+                "{to} needs the {needs} role, and token '{token}' has {has}; ask an admin for another"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn administers_deployment(&self) -> bool {
+        self.role == Role::Admin && self.tenant.as_str() == DEFAULT_TENANT
+    }
+}
+
+impl TryFrom<WhoAmIResponse> for Caller {
+    type Error = crate::Error;
+
+    fn try_from(identity: WhoAmIResponse) -> Result<Self> {
+        let token = identity.token.unwrap_or_default();
+        Ok(Self {
+            tenant: TenantId::parse(&identity.tenant_id)?,
+            token: TokenId::parse(&token.id)?,
+            name: Name::parse(&token.name)?,
+            role: token.role(),
+            patterns: token.session_patterns,
+            max_browsers: identity.max_browsers,
+            voucher: identity.voucher.into(),
+        })
+    }
+}
+
+pub fn role_name(role: Role) -> String {
+    role.as_str_name().trim_start_matches("ROLE_").to_lowercase()
+}

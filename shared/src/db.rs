@@ -1,0 +1,157 @@
+//! SQLite and PostgreSQL behind one interface, so that each query is written once.
+//!
+//! Queries keep to what both understand: `$1` parameters, `BIGINT`, `TEXT` and `BYTEA` columns,
+//! `RETURNING`, and an `UPDATE` wherever a row must be locked.
+
+use std::{path::Path, time::Duration};
+
+use sqlx::{
+    Any, AnyPool, AssertSqlSafe, Executor, SqlSafeStr,
+    any::AnyPoolOptions,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+};
+
+use crate::{Error, Result, error, fail, process::private_file};
+
+pub type Transaction = sqlx::Transaction<'static, Any>;
+pub type Row = sqlx::any::AnyRow;
+
+/// `secure_delete` overwrites deleted rows, such as a removed session's wrapped key.
+const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA auto_vacuum = INCREMENTAL; \
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; \
+    PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 4194304;";
+
+#[derive(Clone)]
+pub struct Db {
+    readers: AnyPool,
+    /// SQLite has one writer. A pool of one queues them fairly, where its own lock would poll.
+    writers: AnyPool,
+    sqlite: bool,
+}
+
+impl Db {
+    /// Opens a `postgres://` or `sqlite://` URL.
+    pub async fn connect(url: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let sqlite = url.starts_with("sqlite:");
+        if !sqlite && !url.starts_with("postgres") {
+            fail!(InvalidArgument, "the database URL must start with postgres:// or sqlite://");
+        }
+        let pool = async |size| {
+            AnyPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(Duration::from_secs(if sqlite { 60 } else { 10 }))
+                .test_before_acquire(false)
+                .after_connect(move |connection, _| {
+                    Box::pin(async move {
+                        if sqlite {
+                            connection.execute(SQLITE_PRAGMAS).await?;
+                        }
+                        Ok(())
+                    })
+                })
+                .connect(url)
+                .await
+                .map_err(|cause| Error::from(cause).during("cannot open the database"))
+        };
+        let writers = pool(if sqlite { 1 } else { 16 }).await?;
+        let readers = if sqlite { pool(4).await? } else { writers.clone() };
+        Ok(Self { readers, writers, sqlite })
+    }
+
+    /// Opens a SQLite file, creating it with mode 0600.
+    pub async fn open_file(path: &Path) -> Result<Self> {
+        private_file().create(true).truncate(false).open(path)?;
+        let url = url::Url::from_file_path(std::path::absolute(path)?)
+            .map_err(|()| error!(InvalidArgument, "{} is not a usable path", path.display()))?;
+        Self::connect(&format!("sqlite://{}", url.path())).await
+    }
+
+    /// Applies the scripts that `ledger`, a table, does not list yet. They are written for
+    /// PostgreSQL; SQLite gets its own names for two types, and skips `ALTER … SET STORAGE`.
+    pub async fn migrate(&self, ledger: &'static str, scripts: &[&str]) -> Result<()> {
+        let migrations = (1..).zip(scripts).map(|(version, script)| {
+            let sql = if self.sqlite { for_sqlite(script) } else { script.to_string() };
+            let sql = AssertSqlSafe(sql).into_sql_str();
+            Migration::new(version, "".into(), MigrationType::Simple, sql, false)
+        });
+        let mut migrator = Migrator::with_migrations(migrations.collect());
+        migrator.dangerous_set_table_name(ledger);
+        migrator.run(&self.writers).await.map_err(|cause| match cause {
+            MigrateError::VersionMissing(_) => {
+                error!(Internal, "a newer Borrowser wrote this database; upgrade to open it")
+            }
+            MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _) => cause.into(),
+            cause => error!(Internal, "cannot migrate the database: {cause}"),
+        })
+    }
+
+    /// For single statements that only read.
+    pub fn read(&self) -> &AnyPool {
+        &self.readers
+    }
+
+    /// For single statements that write.
+    pub fn write(&self) -> &AnyPool {
+        &self.writers
+    }
+
+    /// Starts a transaction that writes. Use no other connection until it ends.
+    pub async fn begin(&self) -> Result<Transaction> {
+        Ok(self.writers.begin_with(if self.sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?)
+    }
+
+    /// Gives freed pages back to the file system, and drops old copies of them from SQLite's
+    /// log. PostgreSQL's autovacuum does the like by itself.
+    pub async fn reclaim(&self) -> Result<()> {
+        if self.sqlite {
+            let sql = "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);";
+            self.writers.execute(sql).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writers.close().await;
+    }
+}
+
+fn for_sqlite(script: &str) -> String {
+    let lines: Vec<_> = script.lines().filter(|line| !line.contains("SET STORAGE")).collect();
+    lines
+        .join("\n")
+        .replace("BIGSERIAL PRIMARY KEY", "INTEGER PRIMARY KEY AUTOINCREMENT")
+        .replace("BYTEA", "BLOB")
+}
+
+/// `$first, $first+1, …`, for `count` values.
+pub fn placeholders(first: usize, count: usize) -> String {
+    (first..first + count).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(cause: sqlx::Error) -> Self {
+        const SQLITE_BUSY: &str = "5";
+        const SQLITE_FULL: &str = "13";
+        const SQLITE_CORRUPT: &str = "11";
+        const POSTGRES_DISK_FULL: &str = "53100";
+        /// Lost connection, rolled back to be retried, out of resources, shutting down.
+        const POSTGRES_TRANSIENT_CLASSES: [&str; 4] = ["08", "40", "53", "57"];
+
+        let code = cause.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+        let transient = match &cause {
+            sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
+            _ if code.len() == 5 => POSTGRES_TRANSIENT_CLASSES.iter().any(|c| code.starts_with(c)),
+            _ => code == SQLITE_BUSY,
+        };
+        match &*code {
+            SQLITE_FULL | POSTGRES_DISK_FULL => Self::disk_full("the database's disk"),
+            SQLITE_CORRUPT => error!(DataDamaged, "the database is corrupt; restore a backup"),
+            _ if transient => {
+                error!(Unavailable, "the database did not answer ({cause}); check that it is up")
+            }
+            _ => error!(Internal, "{cause}"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Streams that are bounded in memory and give up on a peer that stalls.
+
+use std::time::Duration;
+
+use tokio::{sync::mpsc, time::timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status, Streaming};
+
+use crate::{Error, Result, error, fail, sync::Tasks};
+
+/// How long a peer may go without sending or taking a message that is due.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type ResponseStream<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
+
+/// The sending end of a response stream.
+pub struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+
+impl<T> Clone for Outbox<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Outbox<T> {
+    pub async fn send(&self, message: T) -> Result<()> {
+        self.0.send_timeout(Ok(message), STALL_TIMEOUT).await.map_err(|_| gone())
+    }
+
+    /// Sends a message that can be done without, such as progress, if there is room.
+    pub fn offer(&self, message: T) {
+        let _ = self.0.try_send(Ok(message));
+    }
+
+    /// Resolves when the client has gone.
+    pub async fn closed(&self) -> Error {
+        self.0.closed().await;
+        gone()
+    }
+}
+
+fn gone() -> Error {
+    error!(Unavailable, "the client left or stopped reading")
+}
+
+/// Answers with the stream that `produce` fills. `produce` is not dropped when the client leaves:
+/// its next send fails, so it can clean up.
+pub fn respond<T, F>(
+    tasks: &Tasks,
+    produce: impl FnOnce(Outbox<T>) -> F,
+) -> Response<ResponseStream<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    use futures::StreamExt;
+
+    let (sender, receiver) = mpsc::channel(4);
+    let (finished, outcome) = tokio::sync::oneshot::channel();
+    let producing = produce(Outbox(sender));
+    tasks.spawn(async move { drop(finished.send(producing.await)) });
+    // A stream that is cut off must never read as complete.
+    let ending = futures::stream::once(outcome).filter_map(async |outcome| {
+        let outcome = outcome.unwrap_or(Err(error!(Unavailable, "the server is stopping")));
+        outcome.err().map(|error| Err(error.into()))
+    });
+    Response::new(ReceiverStream::new(receiver).chain(ending).boxed())
+}
+
+/// The next message, which is due. A stream that ends here was cut off.
+pub async fn next_message<T>(stream: &mut Streaming<T>) -> Result<T> {
+    match timeout(STALL_TIMEOUT, stream.message()).await {
+        Ok(Ok(Some(message))) => Ok(message),
+        Ok(Ok(None)) => {
+            fail!(Unavailable, "the stream ended before its last message; send it again")
+        }
+        Ok(Err(status)) => Err(status.into()),
+        Err(_) => fail!(Unavailable, "the stream stalled for {STALL_TIMEOUT:?}; check the network"),
+    }
+}

@@ -1,0 +1,122 @@
+//! Sites, and the hosts that a session's policy names.
+
+use std::fmt;
+
+use url::{Host, Url};
+
+use crate::{Result, error, fail};
+
+/// Reads a site's address. Without a scheme it is https, or http for this machine.
+pub fn parse_site(text: &str) -> Result<Url> {
+    let text = text.trim();
+    let url = if text.contains("://") {
+        Url::parse(text)
+    } else {
+        let local = HostRule::parse(text.split('/').next().unwrap_or_default())
+            .is_ok_and(|rule| is_loopback(&rule.host));
+        Url::parse(&format!("{}://{text}", if local { "http" } else { "https" }))
+    };
+    match url {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            fail!(InvalidArgument, "the URL holds credentials; leave them out")
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") && text.len() <= 8192 => Ok(url),
+        _ => fail!(
+            InvalidArgument,
+            "{text:?} is not a web address; give one like https://example.com"
+        ),
+    }
+}
+
+/// Whether the host is this machine by definition, with no look-up (RFC 6761).
+pub fn is_loopback(host: &Host) -> bool {
+    match host {
+        Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    }
+}
+
+/// The part of a host name that one owner registers: `example.co.uk` for `www.example.co.uk`.
+pub fn registrable_domain(host: &str) -> &str {
+    let host = host.trim_start_matches('.');
+    match Host::parse(host) {
+        Ok(Host::Domain(_)) => psl::domain_str(host).unwrap_or(host),
+        _ => host,
+    }
+}
+
+/// A host, on one port or on all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostRule {
+    pub host: Host,
+    pub port: Option<u16>,
+}
+
+impl HostRule {
+    /// Reads `HOST` or `HOST:PORT`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let invalid = || {
+            error!(
+                InvalidArgument,
+                "{text:?} is not a host; give HOST or HOST:PORT, like app.internal:8080"
+            )
+        };
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => {
+                (host, Some(port.parse().map_err(|_| invalid())?))
+            }
+            _ => (text, None),
+        };
+        if host.len() > 253 || host.contains('*') {
+            return Err(invalid());
+        }
+        Ok(Self { host: Host::parse(host).map_err(|_| invalid())?, port })
+    }
+
+    pub fn of_url(url: &Url) -> Option<Self> {
+        Some(Self { host: url.host()?.to_owned(), port: url.port_or_known_default() })
+    }
+
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
+        self.host == *host && self.port.is_none_or(|allowed| allowed == port)
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => write!(f, "{}:{port}", self.host),
+            None => self.host.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sites_are_read_as_people_type_them() {
+        for (typed, read) in [
+            ("example.com", "https://example.com/"),
+            ("localhost:8000/admin", "http://localhost:8000/admin"),
+            (" HTTP://Example.com:81 ", "http://example.com:81/"),
+        ] {
+            assert_eq!(parse_site(typed).unwrap().as_str(), read);
+        }
+        for bad in ["", "file:///etc/passwd", "https://me:pw@example.com", "two words"] {
+            assert!(parse_site(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn host_rules_round_trip() {
+        for text in ["a.test", "a.test:81", "[::1]", "[::1]:81", "10.0.0.1:5"] {
+            assert_eq!(HostRule::parse(text).unwrap().to_string(), text);
+        }
+        for bad in ["", "*.a.test", "a.test:x", "http://a.test", "a.test/path"] {
+            assert!(HostRule::parse(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What Borrowser's services and its command line have in common.
+
+pub mod auth;
+pub mod budget;
+pub mod cdp;
+pub mod clock;
+pub mod db;
+pub mod error;
+pub mod grpc;
+pub mod hosts;
+pub mod ids;
+pub mod paging;
+pub mod process;
+pub mod seal;
+pub mod secret;
+pub mod snapshot;
+pub mod state_files;
+pub mod sync;
+
+pub use error::{Error, Reason, Result};

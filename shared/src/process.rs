@@ -1,0 +1,81 @@
+//! What each of Borrowser's programs does at its start and end.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::Result;
+
+/// Runs a program's async body, and reports its error the way every command does.
+pub fn run(body: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(body);
+        // A read of standard input cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Logs to stderr at the level in `BORROWSER_LOG`. Libraries stay at warnings whatever the
+/// level, because their debug output includes headers and payloads.
+pub fn start_logging() {
+    let level = std::env::var("BORROWSER_LOG").ok().and_then(|level| level.parse().ok());
+    let ours = ["borrowser", "vault_svc", "harness_svc"];
+    let targets = Targets::new()
+        .with_default(LevelFilter::WARN)
+        .with_targets(ours.map(|name| (name, level.unwrap_or(LevelFilter::INFO))));
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    tracing_subscriber::registry().with(format).with(targets).init();
+}
+
+/// Tells whoever started a server that it listens. Nobody may be reading.
+pub fn announce_ready(addresses: &str) {
+    let _ = writeln!(io::stdout(), "ready {addresses}");
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place when this function returns.
+#[cfg(unix)]
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+/// Options that create a file which only its owner can read.
+pub fn private_file() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true);
+    options
+}
+
+/// Creates a folder, and any above it, that only its owner can enter.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}

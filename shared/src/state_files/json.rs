@@ -1,0 +1,201 @@
+//! State files in JSON: a list of cookies, or an object with cookies and storage.
+
+use std::{collections::BTreeMap, fmt, marker::PhantomData};
+
+use borrowser_proto::{OriginStorage, SessionStorage, StorageItem};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error as _, SeqAccess, Visitor},
+};
+use serde_json::{Value, error::Category, value::RawValue};
+
+use super::{Reading, cookie, storage};
+use crate::{Result, error, fail};
+
+const ENTRIES_MAX: usize = 100_000;
+/// Far above any real cookie's JSON, and small enough to parse as a tree.
+const COOKIE_JSON_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct State<'a> {
+    #[serde(borrow)]
+    cookies: Option<Entries<'a>>,
+    #[serde(borrow)]
+    origins: Option<Entries<'a>>,
+    #[serde(borrow)]
+    credentials: Option<Entries<'a>>,
+    // Steel keeps each kind of storage in a map by site.
+    #[serde(borrow)]
+    local_storage: Option<BTreeMap<String, &'a RawValue>>,
+    #[serde(borrow)]
+    session_storage: Option<BTreeMap<String, &'a RawValue>>,
+    #[serde(borrow, rename = "indexedDB")]
+    indexed_db: Option<BTreeMap<String, &'a RawValue>>,
+}
+
+pub(super) fn read(text: &str, reading: &mut Reading) -> Result<&'static str> {
+    if text.trim_start().starts_with('[') {
+        add_cookies(parse(text)?, reading)?;
+        return Ok("cookie list");
+    }
+    let state: State = parse(text)?;
+    let by_site = state.local_storage.is_some()
+        || state.session_storage.is_some()
+        || state.indexed_db.is_some();
+    let kind = match (&state.cookies, &state.origins) {
+        (_, Some(_)) => "storageState",
+        _ if by_site => "Steel session context",
+        (Some(_), None) => "cookie list",
+        (None, None) => fail!(
+            MalformedState,
+            "the JSON has neither \"cookies\" nor \"origins\"; give a storageState or a list of cookies"
+        ),
+    };
+    add_cookies(state.cookies.unwrap_or_default(), reading)?;
+    for (number, entry) in (1..).zip(state.origins.unwrap_or_default().0) {
+        match storage::origin_from_json(entry) {
+            Ok((stored, session_items)) => add_origin(stored, session_items, reading),
+            Err(why) => reading.skipped.add(format!("origin {number}"), why),
+        }
+    }
+    for (site, json) in state.local_storage.unwrap_or_default() {
+        if let Some((origin, local_storage)) = site_items("localStorage", &site, json, reading) {
+            add_origin(
+                OriginStorage { origin, local_storage, ..Default::default() },
+                vec![],
+                reading,
+            );
+        }
+    }
+    for (site, json) in state.session_storage.unwrap_or_default() {
+        if let Some((origin, items)) = site_items("sessionStorage", &site, json, reading) {
+            add_origin(OriginStorage { origin, ..Default::default() }, items, reading);
+        }
+    }
+    for site in state.indexed_db.unwrap_or_default().keys() {
+        let why = "Steel saves no versions, key paths or indexes; use `import --from-cdp` for it";
+        reading.skipped.add(format!("IndexedDB of {site:?}"), why);
+    }
+    if state.credentials.is_some_and(|passkeys| !passkeys.0.is_empty()) {
+        reading.skipped.add("passkeys", "they belong to an authenticator, not to a profile");
+    }
+    merge_repeated_origins(&mut reading.overlay.origins);
+    Ok(kind)
+}
+
+fn add_cookies(entries: Entries, reading: &mut Reading) -> Result<()> {
+    for (number, entry) in (1..).zip(entries.0) {
+        let text = Some(entry.get()).filter(|text| text.len() <= COOKIE_JSON_BYTES_MAX);
+        let json: Value = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        match (cookie::from_json(&json, reading.site), json["name"].as_str()) {
+            (Ok(cookie), _) => reading.jar.add(cookie)?,
+            (Err(why), Some(name)) => reading.skipped.add(format!("cookie {name:?}"), why),
+            (Err(why), None) => reading.skipped.add(format!("cookie {number}"), why),
+        }
+    }
+    Ok(())
+}
+
+fn add_origin(stored: OriginStorage, items: Vec<StorageItem>, reading: &mut Reading) {
+    if !items.is_empty() {
+        let origin = stored.origin.clone();
+        reading.overlay.session_storage.push(SessionStorage {
+            origin,
+            items,
+            ..Default::default()
+        });
+    }
+    if !storage::is_empty(&stored) {
+        reading.overlay.origins.push(stored);
+    }
+}
+
+/// Each entry replaces its origin's storage, so a second one would wipe out the first.
+fn merge_repeated_origins(origins: &mut Vec<OriginStorage>) {
+    origins.sort_by(|a, b| a.origin.cmp(&b.origin));
+    origins.dedup_by(|later, first| {
+        let same = later.origin == first.origin;
+        if same {
+            // Protobuf's merge: lists are joined, and a later text replaces an earlier one.
+            let _ = prost::Message::merge(first, &*prost::Message::encode_to_vec(later));
+        }
+        same
+    });
+}
+
+/// Steel names a site by origin, by Chromium's storage key, or by its bare host.
+fn site_items(
+    kind: &str,
+    site: &str,
+    json: &RawValue,
+    reading: &mut Reading,
+) -> Option<(String, Vec<StorageItem>)> {
+    let address = match reading.site {
+        _ if site.contains("://") => site.to_owned(),
+        Some(url) if url.host_str() == Some(site) => url.to_string(),
+        _ => crate::hosts::parse_site(site).map(String::from).unwrap_or_default(),
+    };
+    let found = match storage::web_origin(&address) {
+        _ if site.contains('^') => Err("it is partitioned under another site"),
+        Some(origin) => storage::items_from_json(json).map(|items| (origin, items)),
+        None => Err("it is not an http or https site"),
+    };
+    found.map_err(|why| reading.skipped.add(format!("{kind} of {site:?}"), why)).ok()
+}
+
+/// serde's own messages quote the value that it tripped on, which may be a secret.
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        let place = format!("line {}, column {}", cause.line(), cause.column());
+        match cause.classify() {
+            _ if cause.to_string().starts_with(TOO_MANY) => {
+                error!(PayloadTooLarge, "a list has over {ENTRIES_MAX} entries; export one site's")
+            }
+            Category::Eof => {
+                error!(MalformedState, "the JSON is cut short at {place}; export it again")
+            }
+            Category::Data => error!(
+                MalformedState,
+                "the JSON has the wrong shape at {place}: \"cookies\" and \"origins\" must be lists"
+            ),
+            _ => error!(
+                MalformedState,
+                "the file is not valid JSON: {cause}; mend it or export it again"
+            ),
+        }
+    })
+}
+
+const TOO_MANY: &str = "too many entries";
+
+/// A list whose entries are left unparsed, so that a bad one does not sink the rest.
+#[derive(Default)]
+struct Entries<'a>(Vec<&'a RawValue>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Entries<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Bounded<'a>(PhantomData<&'a ()>);
+
+        impl<'de: 'a, 'a> Visitor<'de> for Bounded<'a> {
+            type Value = Entries<'a>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Entries<'a>, A::Error> {
+                let mut entries = Vec::new();
+                while let Some(entry) = list.next_element()? {
+                    if entries.len() == ENTRIES_MAX {
+                        return Err(A::Error::custom(TOO_MANY));
+                    }
+                    entries.push(entry);
+                }
+                Ok(Entries(entries))
+            }
+        }
+
+        deserializer.deserialize_seq(Bounded(PhantomData))
+    }
+}
