@@ -79,3 +79,11 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(path)
 }
+
+/// A setting that comes only from the environment, because a flag would show it to every user.
+pub fn required(variable: &str) -> Result<String> {
+    let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
+    value.ok_or_else(|| {
+        crate::error!(InvalidArgument, "{variable} is not set; see docs/operations.md")
+    })
+}

@@ -29,10 +29,11 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The caller that [`protect`] attached to a request.
-    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self> {
-        let caller = request.extensions().get::<Self>().cloned();
-        caller.ok_or_else(|| error!(Internal, "the call bypassed authentication"))
+    /// Splits a request into the caller that [`protect`] attached to it, and its message.
+    pub fn of<T>(request: tonic::Request<T>) -> Result<(Self, T)> {
+        let (_, mut extensions, message) = request.into_parts();
+        let caller = extensions.remove::<Self>();
+        Ok((caller.ok_or_else(|| error!(Internal, "the call bypassed authentication"))?, message))
     }
 
     pub fn covers(&self, session: &str) -> bool {

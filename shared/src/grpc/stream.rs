@@ -61,10 +61,24 @@ where
     tasks.spawn(async move { drop(finished.send(producing.await)) });
     // A stream that is cut off must never read as complete.
     let ending = futures::stream::once(outcome).filter_map(async |outcome| {
-        let outcome = outcome.unwrap_or(Err(error!(Unavailable, "the server is stopping")));
+        let outcome = outcome.unwrap_or(Err(stopping()));
         outcome.err().map(|error| Err(error.into()))
     });
     Response::new(ReceiverStream::new(receiver).chain(ending).boxed())
+}
+
+/// Answers with `work`'s result. `work` is not dropped when the client leaves, so it can clean up.
+pub async fn to_the_end<T: Send + 'static>(
+    tasks: &Tasks,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<Response<T>, Status> {
+    let (finished, outcome) = tokio::sync::oneshot::channel();
+    tasks.spawn(async move { drop(finished.send(work.await)) });
+    Ok(Response::new(outcome.await.map_err(|_| stopping())??))
+}
+
+fn stopping() -> Error {
+    error!(Unavailable, "the server is stopping; try again")
 }
 
 /// The next message, which is due. A stream that ends here was cut off.

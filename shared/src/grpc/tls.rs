@@ -111,6 +111,10 @@ impl ClientTls {
     }
 }
 
+#[allow(
+    deprecated,
+    reason = "tonic and sqlx are built with ring too; a second provider is a second C build"
+)]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

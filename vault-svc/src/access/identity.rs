@@ -1,0 +1,108 @@
+//! From a token, or a voucher for one, to the caller behind it.
+
+use borrowser_proto::{Role, Token, WhoAmIResponse};
+use borrowser_shared::{
+    Result,
+    auth::{Authenticator, Caller, Denial},
+    clock, fail,
+    ids::DEFAULT_TENANT,
+    secret::Secret,
+};
+use sqlx::Row;
+
+use super::tokens;
+use crate::Vault;
+
+const OWNER: &str = "local";
+const OWN_HARNESS: &str = "local-harness";
+
+/// The embedded server's two identities. They exist only in its memory.
+#[derive(Clone)]
+pub struct LocalTokens {
+    /// Given to each call that arrives on the Unix socket with no token of its own.
+    pub owner: Secret,
+    pub harness: Secret,
+}
+
+impl LocalTokens {
+    pub fn generate() -> Self {
+        Self { owner: tokens::new_secret(), harness: tokens::new_secret() }
+    }
+}
+
+impl Authenticator for Vault {
+    async fn authenticate(&self, token: Secret) -> Result<Caller> {
+        let digest = token.digest();
+        let voucher = match &self.local_tokens {
+            Some(local) if local.owner.digest() == digest => OWNER.to_owned(),
+            Some(local) if local.harness.digest() == digest => OWN_HARNESS.to_owned(),
+            _ => digest,
+        };
+        self.vouched(&voucher.into()).await
+    }
+
+    async fn record(&self, denial: Denial) -> Result<()> {
+        self.record_denial(denial).await
+    }
+}
+
+impl Vault {
+    pub(crate) async fn vouched(&self, voucher: &Secret) -> Result<Caller> {
+        self.identify(voucher).await?.try_into()
+    }
+
+    /// A voucher is the token's digest: only somebody who saw the token has it, yet it is no token.
+    pub(crate) async fn identify(&self, voucher: &Secret) -> Result<WhoAmIResponse> {
+        let voucher = voucher.expose();
+        if self.local_tokens.is_some() && [OWNER, OWN_HARNESS].contains(&voucher) {
+            return self.local_identity(voucher).await;
+        }
+        let row = sqlx::query(
+            "SELECT tokens.*, tenants.name AS tenant, tenants.max_browsers FROM tokens
+             JOIN tenants ON tenants.id = tokens.tenant_id WHERE digest = $1",
+        )
+        .bind(voucher.replace('\0', ""))
+        .fetch_optional(self.db.read())
+        .await?;
+        let Some(row) = row else {
+            fail!(
+                Unauthenticated,
+                "the token is not known here; check BORROWSER_TOKEN and BORROWSER_URL"
+            );
+        };
+        let token = tokens::from_row(&row, row.try_get("tenant")?)?;
+        let name = &token.name;
+        if token.revoke_time.is_some() {
+            fail!(Unauthenticated, "token '{name}' was revoked; ask an admin for another");
+        }
+        if token.expire_time.is_some_and(|at| clock::from_timestamp(at) <= clock::now()) {
+            fail!(Unauthenticated, "token '{name}' has expired; ask an admin for another");
+        }
+        Ok(WhoAmIResponse {
+            token: Some(token),
+            tenant_id: row.try_get("tenant_id")?,
+            max_browsers: row.try_get::<i64, _>("max_browsers")? as u32,
+            voucher: voucher.to_owned(),
+        })
+    }
+
+    async fn local_identity(&self, name: &str) -> Result<WhoAmIResponse> {
+        let role = if name == OWNER { Role::Admin } else { Role::Harness };
+        let query = sqlx::query_scalar("SELECT max_browsers FROM tenants WHERE id = $1")
+            .bind(DEFAULT_TENANT);
+        let max_browsers: i64 = query.fetch_one(self.db.read()).await?;
+        let token = Token {
+            id: name.into(),
+            name: name.into(),
+            tenant: DEFAULT_TENANT.into(),
+            role: role.into(),
+            ..Token::default()
+        };
+        Ok(WhoAmIResponse {
+            token: Some(token),
+            tenant_id: DEFAULT_TENANT.into(),
+            max_browsers: max_browsers as u32,
+            voucher: name.into(),
+        })
+    }
+}

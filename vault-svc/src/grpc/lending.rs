@@ -1,0 +1,68 @@
+use borrowser_proto::{lending_service_server::LendingService, open_borrow_response::Event, *};
+use borrowser_shared::{
+    Error,
+    auth::Denial,
+    grpc::{Outbox, ResponseStream, respond},
+    ids::BorrowId,
+};
+use tonic::{Request, Response};
+
+use super::{Api, Reply};
+use crate::lock::Waiting;
+
+impl Waiting for Outbox<OpenBorrowResponse> {
+    fn report(&self, queued: LockQueued) {
+        self.offer(OpenBorrowResponse { event: Some(Event::Waiting(queued)) });
+    }
+
+    async fn left(&self) -> Error {
+        self.closed().await
+    }
+}
+
+#[tonic::async_trait]
+impl LendingService for Api {
+    type OpenBorrowStream = ResponseStream<OpenBorrowResponse>;
+
+    async fn open_borrow(
+        &self,
+        request: Request<OpenBorrowRequest>,
+    ) -> Reply<Self::OpenBorrowStream> {
+        let vault = self.0.clone();
+        let loan = vault.authorise_borrow(request.into_inner()).await?;
+        Ok(respond(&self.0.tasks, async move |outbox| {
+            let grant = vault.open_borrow(&loan, &outbox).await?;
+            let sent = outbox.send(OpenBorrowResponse { event: Some(Event::Opened(grant)) }).await;
+            if sent.is_err() {
+                vault.close_borrow(&loan.id).await?;
+            }
+            sent
+        }))
+    }
+
+    async fn report_signed_out(
+        &self,
+        request: Request<ReportSignedOutRequest>,
+    ) -> Reply<ReportSignedOutResponse> {
+        self.0.report_signed_out(request.into_inner().grant.into()).await?;
+        Ok(Response::new(ReportSignedOutResponse {}))
+    }
+
+    async fn close_borrow(
+        &self,
+        request: Request<CloseBorrowRequest>,
+    ) -> Reply<CloseBorrowResponse> {
+        let stored = self.0.close_borrow(&BorrowId::parse(&request.get_ref().borrow_id)?).await?;
+        Ok(Response::new(CloseBorrowResponse { stored_version: stored.get() }))
+    }
+
+    async fn record_denial(
+        &self,
+        request: Request<RecordDenialRequest>,
+    ) -> Reply<RecordDenialResponse> {
+        let RecordDenialRequest { voucher, action, detail, session } = request.into_inner();
+        let caller = self.0.vouched(&voucher.into()).await.ok();
+        self.0.record_denial(Denial { caller, action, session, detail }).await?;
+        Ok(Response::new(RecordDenialResponse {}))
+    }
+}

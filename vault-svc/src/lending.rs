@@ -1,0 +1,234 @@
+//! What a harness may do on a caller's behalf: open a borrow, and use its grant.
+
+use std::time::Duration;
+
+use borrowser_proto::{BorrowGrant, OpenBorrowRequest, Purpose, Role, SessionStatus};
+use borrowser_shared::{
+    Error, Result,
+    auth::Caller,
+    clock::{self, DAY},
+    error, fail,
+    ids::{BorrowId, SessionId, Version},
+    secret::Secret,
+};
+use sqlx::Row;
+
+use crate::{
+    Vault,
+    audit::{Actor, Event},
+    changes, janitor,
+    lock::{Granted, Waiting},
+    sessions::Session,
+};
+
+/// A borrow that its caller may open.
+pub struct Loan {
+    pub id: BorrowId,
+    caller: Caller,
+    session: SessionId,
+    purpose: Purpose,
+    persists: bool,
+    version: Version,
+    wait: Duration,
+    lifetime: Duration,
+}
+
+/// An open borrow, as its grant shows it.
+pub struct Grant {
+    pub borrow: BorrowId,
+    pub session: Session,
+    pub version: Version,
+    pub borrower: Actor,
+    pub purpose: Purpose,
+    pub holder_digest: Option<String>,
+}
+
+impl Vault {
+    pub(crate) async fn authorise_borrow(&self, request: OpenBorrowRequest) -> Result<Loan> {
+        let purpose = request.purpose();
+        let caller = self.vouched(&request.voucher.into()).await?;
+        match purpose {
+            Purpose::Unspecified => caller.require_role(Role::Borrower, "borrowing")?,
+            Purpose::Login | Purpose::Export => {
+                caller.require_role(Role::Operator, "signing in or exporting")?
+            }
+        }
+        let session = self.session(&caller, &request.name).await?;
+        let persists = match purpose {
+            Purpose::Unspecified => request.persist || session.policy.exclusive,
+            Purpose::Login => true,
+            Purpose::Export => false,
+        };
+        let loan = Loan {
+            id: BorrowId::parse(&request.borrow_id)?,
+            session: session.id.clone(),
+            purpose,
+            persists,
+            version: request.version.into(),
+            wait: clock::from_proto("wait", request.wait, DAY)?.unwrap_or_default(),
+            lifetime: clock::from_proto("lifetime", request.lifetime, DAY * 4)?.unwrap_or(DAY),
+            caller,
+        };
+        loan.version_of(&session)?;
+        if persists {
+            self.check_quota(&session.tenant, 1).await?;
+        }
+        Ok(loan)
+    }
+
+    /// Takes the lock if the borrow persists, and only then reads the pointer.
+    pub(crate) async fn open_borrow(
+        &self,
+        loan: &Loan,
+        client: &impl Waiting,
+    ) -> Result<BorrowGrant> {
+        // An earlier try may have succeeded without its answer arriving.
+        self.close_borrow(&loan.id).await?;
+        if !loan.persists {
+            return self.issue_grant(loan, None).await;
+        }
+        let holder = format!("{} (borrow {})", loan.caller.name, loan.id);
+        let granted = self.acquire(&loan.session, &holder, loan.wait, client).await?;
+        let issued = self.issue_grant(loan, Some(&granted)).await;
+        if issued.is_err() {
+            janitor::report("releasing", self.release(&loan.session, &granted.lease.owner).await);
+        }
+        issued
+    }
+
+    async fn issue_grant(&self, loan: &Loan, lock: Option<&Granted>) -> Result<BorrowGrant> {
+        if lock.is_some() {
+            // The token may have been revoked during the wait.
+            self.vouched(&loan.caller.voucher).await?;
+        }
+        let (grant, mut tx) = (Secret::generate("brwg_"), self.db.begin().await?);
+        let used = sqlx::query("UPDATE sessions SET last_used_at = COALESCE($2, last_used_at) WHERE id = $1 RETURNING *")
+            .bind(&loan.session)
+            .bind((loan.purpose != Purpose::Export).then(clock::now));
+        let session = Session::still_there(used.fetch_optional(&mut *tx).await?)?;
+        let version = loan.version_of(&session)?;
+        self.pin(&mut tx, &loan.id, &session, version, loan.lifetime).await?;
+        sqlx::query(
+            "UPDATE pins SET grant_digest = $2, borrower = $3, token_id = $4, purpose = $5,
+                holder_digest = $6 WHERE id = $1",
+        )
+        .bind(&loan.id)
+        .bind(grant.digest())
+        .bind(&loan.caller.name)
+        .bind(&loan.caller.token)
+        .bind(loan.purpose as i64)
+        .bind(lock.map(|granted| granted.lease.owner.clone()))
+        .execute(&mut *tx)
+        .await?;
+        let action = if loan.purpose == Purpose::Export { "export" } else { "borrow" };
+        let event = Event::new(&loan.caller, action).on(&session.name, version);
+        event.detail(loan.id.as_str()).record(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(BorrowGrant {
+            grant: grant.expose().to_owned(),
+            session: Some(session.to_proto()),
+            version: version.get(),
+            lease: lock.map(|granted| granted.proof.clone()),
+        })
+    }
+
+    pub(crate) async fn grant_of(&self, grant: Secret) -> Result<Grant> {
+        let pin = sqlx::query("SELECT * FROM pins WHERE grant_digest = $1").bind(grant.digest());
+        let row = pin.fetch_optional(self.db.read()).await?.ok_or_else(|| {
+            error!(
+                PermissionDenied,
+                "the borrow's grant has ended, or its session was removed; borrow again"
+            )
+        })?;
+        let session = Session::by_id(self.db.read(), &row.try_get("session_id")?).await?;
+        Ok(Grant {
+            borrow: row.try_get("id")?,
+            version: row.try_get("version")?,
+            borrower: Actor {
+                tenant: session.tenant.clone(),
+                name: row.try_get("borrower")?,
+                token: row.try_get("token_id")?,
+            },
+            purpose: Purpose::try_from(row.try_get::<i64, _>("purpose")? as i32)
+                .unwrap_or_default(),
+            holder_digest: row.try_get("holder_digest")?,
+            session,
+        })
+    }
+
+    /// A report about one version never marks another.
+    pub(crate) async fn report_signed_out(&self, grant: Secret) -> Result<()> {
+        let grant = self.grant_of(grant).await?;
+        let mut tx = self.db.begin().await?;
+        let mark = sqlx::query("UPDATE sessions SET status = $3 WHERE id = $1 AND active_version = $2 AND status = $4 RETURNING *")
+            .bind(&grant.session.id)
+            .bind(grant.version)
+            .bind(SessionStatus::Stale as i64)
+            .bind(SessionStatus::Ready as i64);
+        let Some(row) = mark.fetch_optional(&mut *tx).await? else { return Ok(()) };
+        let session = Session::from_row(&row)?;
+        changes::record(&mut tx, &session, false).await?;
+        let event = Event::new(grant.borrower, "stale").on(&session.name, grant.version);
+        event.detail(grant.borrow.as_str()).record(&mut *tx).await?;
+        tx.commit().await?;
+        self.turns.announce_change();
+        Ok(())
+    }
+
+    /// Returns the version that the borrow stored, if any.
+    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<Version> {
+        let pin: Option<(SessionId, Option<String>, Version)> = sqlx::query_as(
+            "SELECT session_id, holder_digest, stored_version FROM pins WHERE id = $1",
+        )
+        .bind(id)
+        .fetch_optional(self.db.read())
+        .await?;
+        let Some((session, holder, stored)) = pin else { return Ok(Version::NONE) };
+        if let Some(holder) = holder {
+            self.release(&session, &holder).await?;
+        }
+        self.unpin(id).await?;
+        Ok(stored)
+    }
+}
+
+impl Loan {
+    /// The version to lend, if the session's status allows this purpose.
+    fn version_of(&self, session: &Session) -> Result<Version> {
+        let name = &session.name;
+        match (self.purpose, session.status) {
+            (Purpose::Export, _) => version_to_read(session, self.version),
+            (Purpose::Login, _) | (_, SessionStatus::Ready) => Ok(session.active),
+            (_, SessionStatus::Stale) => fail!(
+                SessionStale,
+                "version {} of '{name}' was reported as signed out; {}",
+                session.active,
+                how_to_sign_in(session)
+            ),
+            _ => Err(needs_login(session)),
+        }
+    }
+}
+
+/// The version that was asked for, or else the active one.
+pub fn version_to_read(session: &Session, asked: Version) -> Result<Version> {
+    match (asked, session.active) {
+        (_, Version::NONE) => Err(needs_login(session)),
+        (Version::NONE, active) => Ok(active),
+        (asked, _) => Ok(asked),
+    }
+}
+
+fn needs_login(session: &Session) -> Error {
+    error!(
+        SessionNeedsLogin,
+        "nobody has signed in to '{}' yet; {}",
+        session.name,
+        how_to_sign_in(session)
+    )
+}
+
+fn how_to_sign_in(session: &Session) -> String {
+    let name = &session.name;
+    format!("sign in with `borrowser login {name} -- CMD` or `borrowser import {name} FILE`")
+}

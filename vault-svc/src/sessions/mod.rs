@@ -1,0 +1,211 @@
+//! Creating, reading, changing and deleting sessions.
+
+pub mod policy;
+mod row;
+
+use borrowser_proto::{CookieSummary, ListSessionsResponse, Policy, PolicyChange, SessionStatus};
+use borrowser_shared::{
+    Reason, Result,
+    auth::Caller,
+    clock,
+    db::Transaction,
+    error, fail,
+    ids::{Name, RequestId, SessionId, TenantId, Version},
+    paging::Page,
+    seal::Key,
+};
+use prost::Message;
+use sqlx::Row as _;
+
+pub use self::row::{Session, removed};
+use crate::{Vault, audit::Event, changes, janitor, store, versions};
+
+/// A session that is not in SQL yet. An import seals chunks under its key first, and inserts it
+/// with its first version, so that a failed import leaves nothing behind.
+pub struct Draft {
+    pub id: SessionId,
+    pub tenant: TenantId,
+    pub name: Name,
+    pub key: Key,
+}
+
+impl Draft {
+    pub fn new(caller: &Caller, name: Name) -> Self {
+        Self {
+            id: SessionId::generate(),
+            tenant: caller.tenant.clone(),
+            name,
+            key: Key::generate(),
+        }
+    }
+}
+
+impl Vault {
+    /// The caller's session of this name.
+    pub(crate) async fn session(&self, caller: &Caller, name: &str) -> Result<Session> {
+        let name = caller.session_name(name)?;
+        Session::find(self.db.read(), &caller.tenant, &name).await?.ok_or_else(|| {
+            error!(
+                SessionNotFound,
+                "there is no session '{name}'; `borrowser ls` lists them, and \
+                 `borrowser create {name} --site URL` makes it"
+            )
+        })
+    }
+
+    pub(crate) async fn create_session(
+        &self,
+        caller: &Caller,
+        name: &str,
+        change: &PolicyChange,
+        request: &RequestId,
+    ) -> Result<Session> {
+        let draft = Draft::new(caller, caller.session_name(name)?);
+        let policy = policy::apply(policy::initial(), change)?;
+        let mut tx = self.db.begin().await?;
+        let Some(session) = self.insert_session(&mut tx, &draft, &policy, request).await? else {
+            let repeat = sqlx::query(
+                "SELECT * FROM sessions WHERE tenant_id = $1 AND name = $2 AND request_id = $3",
+            )
+            .bind(&draft.tenant)
+            .bind(&draft.name)
+            .bind(request);
+            return match repeat.fetch_optional(&mut *tx).await? {
+                Some(row) => Session::from_row(&row),
+                None => fail!(
+                    SessionExists,
+                    "session '{name}' exists; change it with `borrowser set {name}`"
+                ),
+            };
+        };
+        changes::record(&mut tx, &session, false).await?;
+        let event = Event::new(caller, "create").on(&session.name, Version::NONE);
+        event.detail(policy::describe(&policy)).record(&mut *tx).await?;
+        tx.commit().await?;
+        self.turns.announce_change();
+        Ok(session)
+    }
+
+    /// `None` if the name is taken.
+    pub(crate) async fn insert_session(
+        &self,
+        tx: &mut Transaction,
+        draft: &Draft,
+        policy: &Policy,
+        request: &RequestId,
+    ) -> Result<Option<Session>> {
+        let wrapped = self.ring.wrap_new(tx, draft).await?;
+        let inserted = sqlx::query(
+            "INSERT INTO sessions (id, tenant_id, name, request_id, policy, master_key_id, wrapped_key, status, created_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+             ON CONFLICT (tenant_id, name) DO NOTHING RETURNING *",
+        )
+        .bind(&draft.id)
+        .bind(&draft.tenant)
+        .bind(&draft.name)
+        .bind(request)
+        .bind(policy.encode_to_vec())
+        .bind(wrapped.master)
+        .bind(wrapped.sealed)
+        .bind(SessionStatus::NeedsLogin as i64)
+        .bind(clock::now());
+        inserted.fetch_optional(&mut **tx).await?.as_ref().map(Session::from_row).transpose()
+    }
+
+    /// `None` if there is no version, or it is damaged: its session must still be shown.
+    pub(crate) async fn cookie_summary(&self, session: &Session) -> Result<Option<CookieSummary>> {
+        match self.open_version(session, session.active).await {
+            Ok(opened) => Ok(opened.manifest.cookies),
+            Err(error) if matches!(error.reason, Reason::VersionNotFound | Reason::DataDamaged) => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One page of the sessions that the caller covers, and the next page's token.
+    pub(crate) async fn page_of_sessions(
+        &self,
+        caller: &Caller,
+        page: Page<String>,
+    ) -> Result<(Vec<Session>, String)> {
+        let mut rows = sqlx::query(
+            "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3",
+        )
+        .bind(&caller.tenant)
+        .bind(page.after.clone().unwrap_or_default())
+        .bind(page.limit())
+        .fetch_all(self.db.read())
+        .await?;
+        let next = page.finish(&mut rows, |row| row.get("name"));
+        let mut sessions = rows.iter().map(Session::from_row).collect::<Result<Vec<_>>>()?;
+        sessions.retain(|session| caller.covers(session.name.as_str()));
+        Ok((sessions, next))
+    }
+
+    pub(crate) async fn list_sessions(
+        &self,
+        caller: &Caller,
+        page: Page<String>,
+    ) -> Result<ListSessionsResponse> {
+        let (sessions, next_page_token) = self.page_of_sessions(caller, page).await?;
+        Ok(ListSessionsResponse {
+            sessions: sessions.iter().map(Session::to_proto).collect(),
+            next_page_token,
+        })
+    }
+
+    pub(crate) async fn update_session(
+        &self,
+        caller: &Caller,
+        name: &str,
+        change: &PolicyChange,
+    ) -> Result<Session> {
+        let id = self.session(caller, name).await?.id;
+        let mut tx = self.db.begin().await?;
+        let mut session = Session::lock(&mut tx, &id).await?;
+        change_policy(&mut tx, &mut session, change).await?;
+        versions::retire_old(&mut tx, &session).await?;
+        let event = Event::new(caller, "set").on(&session.name, Version::NONE);
+        event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
+        tx.commit().await?;
+        self.prune_soon.notify_one();
+        Ok(session)
+    }
+
+    pub(crate) async fn delete_session(&self, caller: &Caller, name: &str) -> Result<()> {
+        let id = self.session(caller, name).await?.id;
+        let mut tx = self.db.begin().await?;
+        let session = Session::lock(&mut tx, &id).await?;
+        // The data key goes with the row, so the chunks are already unreadable.
+        sqlx::query("DELETE FROM sessions WHERE id = $1").bind(&id).execute(&mut *tx).await?;
+        store::loosen_all(&mut tx, &id).await?;
+        changes::record(&mut tx, &session, true).await?;
+        Event::new(caller, "remove").on(&session.name, session.active).record(&mut *tx).await?;
+        tx.commit().await?;
+
+        self.turns.announce_change();
+        if let Some(holder) = &session.holder_digest {
+            // The holder and each waiter in turn now find that the session is gone.
+            janitor::report("freeing a lock", self.turns.leave(&id, holder).await);
+        }
+        janitor::report("deleting chunks", self.sweep_loose_chunks().await);
+        janitor::report("reclaiming space", self.db.reclaim().await);
+        Ok(())
+    }
+}
+
+/// Changes the policy of a session whose row is locked.
+pub async fn change_policy(
+    tx: &mut Transaction,
+    session: &mut Session,
+    change: &PolicyChange,
+) -> Result<()> {
+    session.policy = policy::apply(session.policy.clone(), change)?;
+    sqlx::query("UPDATE sessions SET policy = $2 WHERE id = $1")
+        .bind(&session.id)
+        .bind(session.policy.encode_to_vec())
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! New versions from a lock's holder, and from the history itself.
+
+use borrowser_proto::{self as proto, CommitHeader, Purpose, Role, RollbackVersionRequest};
+use borrowser_shared::{
+    Result,
+    auth::Caller,
+    fail,
+    ids::{RequestId, Version},
+    snapshot::Part,
+};
+use futures::{Stream, TryStreamExt};
+
+use super::{Origin, Publication, Target};
+use crate::{
+    Vault,
+    lock::Lease,
+    sessions::{self, Session},
+    store::{Manifest, Staged, Upload},
+};
+
+impl Vault {
+    pub(crate) async fn commit(
+        &self,
+        caller: &Caller,
+        header: CommitHeader,
+        parts: impl Stream<Item = Result<Part>>,
+    ) -> Result<proto::Version> {
+        let chromium_major = header.chromium_major;
+        let (session, publication) = self.authorise_commit(caller, header).await?;
+        // Checked again in the transaction; this saves a doomed upload.
+        if let Some(first) = publication.check(self.db.read(), &session).await? {
+            return Ok(first);
+        }
+        let base = match self.open_version(&session, publication.base).await {
+            Ok(base) => base.manifest,
+            Err(_) if publication.base == Version::NONE => Manifest::default(),
+            // It may have been replaced and pruned just now, which is a conflict.
+            Err(error) => {
+                let session = Session::by_id(self.db.read(), &session.id).await?;
+                return publication.check(self.db.read(), &session).await?.ok_or(error);
+            }
+        };
+
+        let mut upload = Upload::new(self, self.cipher(&session)?, base);
+        let committed = async {
+            let mut parts = std::pin::pin!(parts);
+            while let Some(part) = parts.try_next().await? {
+                upload.push(part).await?;
+            }
+            let mut staged = upload.finish().await?;
+            staged.manifest.chromium_major = chromium_major;
+            // A borrow's write-back may hold the only live token, so it is never refused for room.
+            if caller.role != Role::Harness {
+                self.check_quota(&session.tenant, staged.added_bytes()).await?;
+            }
+            Ok(self.publish(&publication, staged).await?.1)
+        };
+        let result = committed.await;
+        upload.close().await;
+        result
+    }
+
+    async fn authorise_commit(
+        &self,
+        caller: &Caller,
+        header: CommitHeader,
+    ) -> Result<(Session, Publication)> {
+        let lease = Lease::parse(header.lease.unwrap_or_default())?;
+        let session = Session::by_id(self.db.read(), &lease.session).await?;
+        let (actor, borrow, login) = if caller.role == Role::Harness {
+            let grant = self.grant_of(header.grant.into()).await?;
+            if grant.session.id != lease.session
+                || grant.holder_digest.as_ref() != Some(&lease.owner)
+            {
+                fail!(PermissionDenied, "the grant is not for this lock; open a persisting borrow");
+            }
+            (grant.borrower, Some(grant.borrow), grant.purpose == Purpose::Login)
+        } else if session.tenant == caller.tenant {
+            caller.session_name(session.name.as_str())?;
+            (caller.into(), None, false)
+        } else {
+            return Err(sessions::removed());
+        };
+        let publication = Publication {
+            target: Target::Existing(session.id.clone()),
+            base: header.base_version.into(),
+            request: RequestId::parse(&header.request_id)?,
+            actor,
+            origin: Origin::Holder { lease, borrow, login },
+        };
+        Ok((session, publication))
+    }
+
+    pub(crate) async fn rollback(
+        &self,
+        caller: &Caller,
+        request: RollbackVersionRequest,
+    ) -> Result<proto::Version> {
+        let session = self.session(caller, &request.name).await?;
+        let copied = Version::from(request.version);
+        let publication = Publication {
+            target: Target::Existing(session.id.clone()),
+            base: request.base_version.map_or(session.active, Version::from),
+            request: RequestId::parse(&request.request_id)?,
+            actor: caller.into(),
+            origin: Origin::Rollback(copied),
+        };
+        if let Some(first) = publication.check(self.db.read(), &session).await? {
+            return Ok(first);
+        }
+        // A damaged version must not replace a sound one.
+        self.verify_version(&session, copied, &mut Default::default()).await?;
+        let opened = self.open_version(&session, copied).await?;
+        Ok(self.publish(&publication, Staged::copy(opened.cipher, opened.manifest)).await?.1)
+    }
+}

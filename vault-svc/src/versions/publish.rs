@@ -1,0 +1,196 @@
+//! The one compare-and-set by which the pointer moves.
+
+use borrowser_proto::{self as proto, PolicyChange, SessionStatus, VersionSource};
+use borrowser_shared::{
+    Result, clock,
+    db::Transaction,
+    error,
+    ids::{BorrowId, RequestId, SessionId, Version},
+};
+use sqlx::{AnyExecutor, AssertSqlSafe};
+
+use super::{COLUMNS, check_kept, from_row, retire_old};
+use crate::{
+    Vault,
+    audit::{Actor, Event},
+    changes,
+    lock::Lease,
+    sessions::{self, Draft, Session, policy},
+    store::Staged,
+};
+
+pub enum Target {
+    Existing(SessionId),
+    New(Draft),
+}
+
+pub enum Origin {
+    Import(Option<PolicyChange>),
+    Rollback(Version),
+    Holder { lease: Lease, borrow: Option<BorrowId>, login: bool },
+}
+
+/// All that a new version needs besides its content.
+pub struct Publication {
+    pub target: Target,
+    pub base: Version,
+    pub request: RequestId,
+    pub actor: Actor,
+    pub origin: Origin,
+}
+
+impl Publication {
+    /// Fails unless the pointer may move. Returns the first result if this is a repeat.
+    pub async fn check(
+        &self,
+        sql: impl AnyExecutor<'_>,
+        session: &Session,
+    ) -> Result<Option<proto::Version>> {
+        let earlier =
+            format!("SELECT {COLUMNS} FROM versions WHERE session_id = $1 AND request_id = $2");
+        if let Some(row) = sqlx::query(AssertSqlSafe(earlier))
+            .bind(&session.id)
+            .bind(&self.request)
+            .fetch_optional(sql)
+            .await?
+        {
+            return from_row(&row).map(Some);
+        }
+        if let Origin::Holder { lease, .. } = &self.origin {
+            lease.check(session)?;
+        }
+        if session.active != self.base {
+            let (name, base, active) = (&session.name, self.base, session.active);
+            return Err(error!(
+                VersionConflict,
+                "'{name}' moved from version {base} to {active} meanwhile, so this state was \
+                 not stored and version {active} stays active; start again from it"
+            )
+            .with("base_version", base)
+            .with("active_version", active));
+        }
+        Ok(None)
+    }
+
+    fn source(&self) -> (VersionSource, &'static str) {
+        match self.origin {
+            Origin::Import(_) => (VersionSource::Import, "import"),
+            Origin::Rollback(_) => (VersionSource::Rollback, "rollback"),
+            Origin::Holder { login: true, .. } => (VersionSource::Login, "login"),
+            Origin::Holder { login: false, .. } => (VersionSource::WriteBack, "write_back"),
+        }
+    }
+}
+
+impl Vault {
+    /// Stores the version, moves the pointer and makes the session ready, in one transaction.
+    pub(crate) async fn publish(
+        &self,
+        publication: &Publication,
+        mut staged: Staged,
+    ) -> Result<(Session, proto::Version)> {
+        let number = publication.base.next();
+        let (cipher, manifest) = (staged.cipher.clone(), staged.manifest.clone());
+        let sealing = self.budget.run(prost::Message::encoded_len(&manifest) * 2, move || {
+            cipher.seal_manifest(number, &manifest)
+        });
+        let sealed = sealing.await?;
+
+        let mut tx = self.db.begin().await?;
+        let mut session = self.lock_target(&mut tx, publication).await?;
+        if let Some(first) = publication.check(&mut *tx, &session).await? {
+            return Ok((session, first));
+        }
+        let (mut borrow_id, mut copy_of) = (String::new(), Version::NONE);
+        match &publication.origin {
+            Origin::Import(Some(change)) => {
+                sessions::change_policy(&mut tx, &mut session, change).await?
+            }
+            Origin::Rollback(copied) => {
+                check_kept(&mut tx, &session, *copied).await?;
+                copy_of = *copied;
+            }
+            Origin::Holder { borrow: Some(borrow), .. } => {
+                let note = sqlx::query("UPDATE pins SET stored_version = $2 WHERE id = $1");
+                note.bind(borrow).bind(number).execute(&mut *tx).await?;
+                borrow_id = borrow.to_string();
+            }
+            Origin::Import(None) | Origin::Holder { borrow: None, .. } => {}
+        }
+        staged.settle(&mut tx).await?;
+
+        let ((source, action), format) = (publication.source(), staged.manifest.format() as i64);
+        let chunk_bytes = staged.added_bytes() as i64;
+        let inserted = sqlx::query(AssertSqlSafe(format!(
+            "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 'kept') RETURNING {COLUMNS}"
+        )))
+        .bind(number)
+        .bind(format)
+        .bind(source as i64)
+        .bind(&publication.actor.name)
+        .bind(clock::now())
+        .bind(&borrow_id)
+        .bind(copy_of)
+        .bind(staged.manifest.size() as i64)
+        .bind(chunk_bytes + sealed.len() as i64)
+        .bind(&session.id)
+        .bind(&publication.request)
+        .bind(sealed);
+        let version = from_row(&inserted.fetch_one(&mut *tx).await?)?;
+        let moved = sqlx::query(
+            "UPDATE sessions SET active_version = $2, format = $3, status = $4,
+                stored_bytes = stored_bytes + $5 WHERE id = $1 RETURNING *",
+        )
+        .bind(&session.id)
+        .bind(number)
+        .bind(format)
+        .bind(SessionStatus::Ready as i64)
+        .bind(chunk_bytes);
+        let session = Session::from_row(&moved.fetch_one(&mut *tx).await?)?;
+
+        let retired = retire_old(&mut tx, &session).await?;
+        changes::record(&mut tx, &session, false).await?;
+        let detail = match &publication.origin {
+            Origin::Import(Some(_)) => policy::describe(&session.policy),
+            Origin::Rollback(copied) => format!("copy of version {copied}"),
+            _ => borrow_id,
+        };
+        let event = Event::new(publication.actor.clone(), action).on(&session.name, number);
+        event.detail(detail).record(&mut *tx).await?;
+        tx.commit().await?;
+
+        self.turns.announce_change();
+        if retired {
+            self.prune_soon.notify_one();
+        }
+        Ok((session, version))
+    }
+
+    async fn lock_target(
+        &self,
+        tx: &mut Transaction,
+        publication: &Publication,
+    ) -> Result<Session> {
+        let draft = match &publication.target {
+            Target::Existing(id) => return Session::lock(tx, id).await,
+            Target::New(draft) => draft,
+        };
+        if let Some(session) =
+            self.insert_session(tx, draft, &policy::initial(), &publication.request).await?
+        {
+            return Ok(session);
+        }
+        // The chunks are sealed under the draft's key, so the other session cannot take them.
+        let other = Session::find(&mut **tx, &draft.tenant, &draft.name)
+            .await?
+            .ok_or_else(sessions::removed)?;
+        match publication.check(&mut **tx, &other).await? {
+            Some(_) => Ok(other),
+            None => Err(error!(
+                SessionExists,
+                "'{}' was created during the import; import it again", draft.name
+            )),
+        }
+    }
+}
