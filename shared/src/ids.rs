@@ -6,6 +6,8 @@ use sqlx::{Any, Database, Decode, Encode, Type, encode::IsNull, error::BoxDynErr
 
 use crate::{Result, fail, secret::random_bytes};
 
+const ID_BYTES: usize = 10;
+
 /// Stores a newtype in SQL as the type that it wraps.
 macro_rules! stored_as {
     ($name:ident, $inner:ty) => {
@@ -68,7 +70,13 @@ macro_rules! id {
 
         impl $name {
             pub fn generate() -> Self {
-                Self(hex::encode(random_bytes::<10>()))
+                Self(hex::encode(random_bytes::<ID_BYTES>()))
+            }
+
+            /// `None` unless the text looks like a generated id.
+            pub fn recognise(text: &str) -> Option<Self> {
+                let generated = hex::decode(text).is_ok_and(|bytes| bytes.len() == ID_BYTES);
+                generated.then(|| Self(text.to_owned()))
             }
         }
     };

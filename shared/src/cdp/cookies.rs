@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::Cdp;
 use crate::{Reason, Result, state_files::cookie};
 
-/// All cookies of the default context, session and partitioned ones too.
-pub async fn get(cdp: &Cdp) -> Result<Vec<Cookie>> {
+/// All cookies of a context, or of the default one: session and partitioned ones too.
+pub async fn get(cdp: &Cdp, context: Option<&str>) -> Result<Vec<Cookie>> {
     #[derive(Deserialize)]
     struct Jar {
         cookies: Vec<Value>,
     }
-    let jar: Jar = cdp.call(None, "Storage.getCookies", json!({})).await?;
+    let params = context.map_or(json!({}), |id| json!({"browserContextId": id}));
+    let jar: Jar = cdp.call(None, "Storage.getCookies", params).await?;
     // An opaque partition belongs to one frame, and cannot be entered again.
     let lasting = jar.cookies.iter().filter(|cookie| cookie["partitionKeyOpaque"] != true);
     Ok(lasting.filter_map(|cookie| cookie::from_json(cookie, None).ok()).collect())
@@ -66,7 +67,8 @@ fn to_param(cookie: &Cookie) -> Value {
         param["priority"] = cookie.priority.as_str().into();
     }
     // Chromium reports Secure cookies from http://localhost as NonSecure, but refuses that pair.
-    if !cookie.source_scheme.is_empty() && !(cookie.secure && cookie.source_scheme == "NonSecure") {
+    let contradictory = cookie.secure && cookie.source_scheme == "NonSecure";
+    if !cookie.source_scheme.is_empty() && !contradictory {
         param["sourceScheme"] = cookie.source_scheme.as_str().into();
     }
     if let Some(port) = cookie.source_port {

@@ -1,0 +1,358 @@
+//! The command line's grammar and help.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use borrowser_proto::{ExportFormat, PolicyChange, Role};
+use borrowser_shared::{clock::parse_positive, grpc::ClientTls};
+use bytesize::ByteSize;
+use clap::{Parser, Subcommand, ValueEnum};
+use humantime::parse_duration;
+
+const AFTER_HELP: &str = "\
+Examples:
+  borrowser import acme state.json --site https://acme.example
+  borrowser fetch acme https://acme.example/invoices
+  borrowser borrow acme --persist -- python3 script.py     # script.py connects to $CDP_URL
+
+With BORROWSER_URL and BORROWSER_TOKEN, commands go to that server. Otherwise they go to the
+embedded one in BORROWSER_HOME, which starts when it is needed.";
+
+/// Sign in once, then lend the signed-in browser to any number of runs.
+#[derive(Parser)]
+#[command(name = "borrowser", version, after_help = AFTER_HELP)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Report in JSON
+    #[arg(long, global = true, display_order = 1000, help_heading = "Output")]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "Connection")]
+    pub tls: ClientTls,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the embedded server in the foreground
+    #[cfg(target_os = "linux")]
+    Serve(Box<crate::embedded::ServeArgs>),
+    /// Stop the embedded server, once its borrows have written back
+    #[cfg(target_os = "linux")]
+    Stop,
+    #[command(flatten)]
+    Client(ClientCommand),
+}
+
+#[derive(Subcommand)]
+pub enum ClientCommand {
+    /// Check that browsers can be lent, and name the fix if not
+    Doctor,
+    /// Make a session that nobody has signed in to yet
+    #[command(mut_arg("site", |site| site.required(true)))]
+    Create {
+        name: String,
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// Change a session's policy
+    Set {
+        name: String,
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// Let CMD sign in through $CDP_URL; the login is saved if CMD exits with 0
+    Login {
+        name: String,
+        #[command(flatten)]
+        limits: Limits,
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// Store a login from a file, a profile folder or a running browser
+    Import(ImportArgs),
+    /// Write a version to a file that other tools read
+    Export {
+        name: String,
+        #[arg(long)]
+        format: Format,
+        /// The file to write, with mode 0600; - is standard output
+        #[arg(short, long, value_name = "PATH")]
+        output: PathBuf,
+        /// [default: the active one]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        version: Option<u64>,
+    },
+    /// Lend a signed-in browser to CMD as $CDP_URL; status 77 from CMD reports a sign-out
+    Borrow {
+        name: String,
+        /// Take the writer lock and store the browser's state afterwards, even if CMD fails
+        #[arg(long)]
+        persist: bool,
+        #[command(flatten)]
+        limits: Limits,
+        #[arg(last = true, required = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+    /// List, show and end borrows
+    #[command(subcommand)]
+    Borrows(BorrowsCommand),
+    /// Open a page signed in, and print its text
+    Fetch {
+        name: String,
+        url: String,
+        /// Store the browser's state afterwards
+        #[arg(long)]
+        persist: bool,
+        /// Also save a PNG of the page
+        #[arg(long, value_name = "FILE")]
+        screenshot: Option<PathBuf>,
+        #[command(flatten)]
+        limits: Limits,
+    },
+    /// List sessions
+    Ls,
+    /// Show a session, with counts of its cookies but no values
+    Show { name: String },
+    /// List a session's kept versions, newest first
+    Versions { name: String },
+    /// Make a copy of an earlier version the active one
+    Rollback {
+        name: String,
+        #[arg(value_name = "N")]
+        version: u64,
+    },
+    /// Destroy a session, its versions and its key
+    Rm {
+        name: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Open every kept version, and fail if any is damaged
+    Verify {
+        /// [default: every session]
+        name: Option<String>,
+    },
+    /// Manage tenants and their limits
+    #[command(subcommand)]
+    Tenant(TenantCommand),
+    /// Manage bearer tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// Manage master keys
+    #[command(subcommand)]
+    Key(KeyCommand),
+    /// List reads, changes and denials, newest first
+    Audit(AuditArgs),
+}
+
+#[derive(clap::Args)]
+pub struct PolicyArgs {
+    /// The site's address. Browsers may reach it even if it is private
+    #[arg(long, value_name = "URL")]
+    site: Option<String>,
+    /// The site rotates tokens: every borrow persists, and they take turns
+    #[arg(long, overrides_with = "no_exclusive")]
+    exclusive: bool,
+    /// Allow read-only borrows again
+    #[arg(long)]
+    no_exclusive: bool,
+    /// How many versions to keep [default: 20]
+    #[arg(long, value_name = "N")]
+    keep: Option<u32>,
+    /// Let browsers reach another private host; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_host: Vec<String>,
+    /// Undo an --allow-host; may be repeated
+    #[arg(long, value_name = "HOST[:PORT]")]
+    remove_host: Vec<String>,
+}
+
+impl From<PolicyArgs> for PolicyChange {
+    fn from(args: PolicyArgs) -> Self {
+        Self {
+            site: args.site,
+            exclusive: (args.exclusive || args.no_exclusive).then_some(args.exclusive),
+            keep: args.keep,
+            allow_hosts: args.allow_host,
+            remove_hosts: args.remove_host,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Limits {
+    /// How long to queue for the writer lock and a browser [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub wait: Option<Duration>,
+    /// End the borrow after this long with no CDP command [default: 30m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
+    pub idle_timeout: Option<Duration>,
+    /// End the borrow after this long in any case [default: 4h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
+    pub max_lifetime: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct ImportArgs {
+    /// The session; it is created if need be
+    pub name: String,
+    /// A storageState, a cookie export, a cookies.txt, a Cookie: header, or a Chromium profile as
+    /// a folder or .tar.gz; - is standard input
+    #[arg(required_unless_present = "from_cdp", conflicts_with = "from_cdp")]
+    pub path: Option<PathBuf>,
+    /// The session's site
+    #[arg(long, value_name = "URL")]
+    pub site: Option<String>,
+    /// Capture the site's login from a running browser, such as http://localhost:9222
+    #[arg(long, value_name = "URL")]
+    pub from_cdp: Option<String>,
+    /// With --from-cdp: take this site too, such as an identity provider; may be repeated
+    #[arg(long, value_name = "HOST", conflicts_with = "path")]
+    pub include_site: Vec<String>,
+    /// With --from-cdp: take every site
+    #[arg(long, conflicts_with = "path")]
+    pub all_sites: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    /// Playwright's storageState
+    StorageState,
+    /// For curl, wget and yt-dlp
+    CookiesTxt,
+    /// A Chromium user data directory as .tar.gz
+    Profile,
+}
+
+impl From<Format> for ExportFormat {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::StorageState => Self::StorageState,
+            Format::CookiesTxt => Self::CookiesTxt,
+            Format::Profile => Self::Profile,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum BorrowsCommand {
+    /// List borrows, newest first
+    Ls {
+        /// Only this session's
+        #[arg(long, value_name = "NAME")]
+        session: Option<String>,
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+    },
+    /// Show a borrow and its outcome
+    Show { id: String },
+    /// End a borrow, and wait for its write-back
+    End { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum TenantCommand {
+    /// Make a tenant
+    Create(TenantArgs),
+    /// Change a tenant's limits
+    Set(TenantArgs),
+    /// List tenants and what they store
+    Ls,
+    /// Remove a tenant that has no sessions, and its tokens
+    Rm { name: String },
+}
+
+#[derive(clap::Args)]
+pub struct TenantArgs {
+    pub name: String,
+    /// Browsers open at once; 0 for no limit
+    #[arg(long, value_name = "N")]
+    pub max_browsers: Option<u32>,
+    /// Bytes stored, such as 5GiB; 0 for no limit
+    #[arg(long, value_name = "SIZE")]
+    pub max_bytes: Option<ByteSize>,
+}
+
+#[derive(Subcommand)]
+pub enum TokenCommand {
+    /// Make a token and print it, this once
+    Create {
+        /// Stands for the token in versions and the audit trail
+        name: String,
+        #[arg(long)]
+        role: RoleArg,
+        /// Cover only sessions that match, with * and ?; may be repeated
+        #[arg(long, value_name = "PATTERN")]
+        session: Vec<String>,
+        /// Stop working after this long, such as 90d
+        #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
+        expires: Option<Duration>,
+        /// [default: your own]
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
+    },
+    /// List tokens, without their secrets
+    Ls {
+        /// [default: your own]
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
+    },
+    /// Stop a token from working
+    Revoke { id: String },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RoleArg {
+    /// Sees sessions and borrows them
+    Borrower,
+    /// Also creates, changes, imports, exports and removes them
+    Operator,
+    /// Also manages tokens and reads the audit trail
+    Admin,
+    /// A harness's own identity
+    Harness,
+}
+
+impl From<RoleArg> for Role {
+    fn from(role: RoleArg) -> Self {
+        match role {
+            RoleArg::Borrower => Self::Borrower,
+            RoleArg::Operator => Self::Operator,
+            RoleArg::Admin => Self::Admin,
+            RoleArg::Harness => Self::Harness,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// List master keys and how many sessions each wraps
+    Ls,
+    /// Rewrap every data key under a new master key; repeat it to finish one that was cut off
+    Rotate,
+    /// Forget a master key that wraps nothing
+    Retire { id: String },
+}
+
+#[derive(clap::Args)]
+pub struct AuditArgs {
+    /// Only this session's events
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    /// Only events by the token of this name
+    #[arg(long, value_name = "NAME")]
+    pub actor: Option<String>,
+    /// Only this action, such as borrow or export
+    #[arg(long)]
+    pub action: Option<String>,
+    /// Only denials
+    #[arg(long)]
+    pub denied: bool,
+    /// Only events this recent, such as 24h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub since: Option<Duration>,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    pub limit: usize,
+}

@@ -1,0 +1,60 @@
+//! `export`.
+
+use std::path::Path;
+
+use borrowser_proto::{ExportFormat, ExportVersionRequest, export_version_response::Step};
+use borrowser_shared::Result;
+use bytesize::ByteSize;
+use serde_json::json;
+
+use crate::{
+    args::Format,
+    client::Client,
+    output::{self, Destination, Output},
+};
+
+pub async fn run(
+    client: &Client,
+    output: Output,
+    name: String,
+    version: Option<u64>,
+    format: Format,
+    path: &Path,
+) -> Result<()> {
+    let mut file = Destination::open(path)?;
+    let request = ExportVersionRequest {
+        name,
+        version: version.unwrap_or(0),
+        format: ExportFormat::from(format).into(),
+    };
+    let mut steps = client.harness().export_version(request).await?.into_inner();
+    let (bar, mut notices) = (output::progress("exporting", None), Vec::new());
+    while let Some(message) = steps.message().await? {
+        match message.step {
+            Some(Step::Data(data)) => {
+                file.write(&data)?;
+                bar.inc(data.len() as u64);
+            }
+            Some(Step::Notice(text)) => {
+                bar.suspend(|| output::note(&text));
+                notices.push(text);
+            }
+            None => {}
+        }
+    }
+    let (size, is_file) = (bar.position(), matches!(file, Destination::Staged(..)));
+    bar.finish_and_clear();
+    file.finish()?;
+    if is_file {
+        let value = json!({"path": path.to_string_lossy(), "size_bytes": size, "notices": notices});
+        output.say(
+            &value,
+            format_args!(
+                "wrote {} ({}); whoever has it is signed in",
+                path.display(),
+                ByteSize(size)
+            ),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Reaching, starting and stopping the embedded server from another process.
+
+use std::{io::Read, process::Stdio};
+
+use borrowser_shared::{
+    Error, Reason, Result, error, fail,
+    grpc::Link,
+    process::{private_file, required},
+};
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::home::Home;
+
+/// Past this, the log is started afresh when a server starts.
+const LOG_BYTES_MAX: u64 = 8 << 20;
+/// How a background server says why it did not start: `failed REASON message`.
+pub(super) const FAILED: &str = "failed";
+
+/// Starts the server in the background if none is running.
+pub async fn connect() -> Result<Link> {
+    let home = Home::open()?;
+    if let Ok(link) = Link::to_socket(home.socket()?).await {
+        return Ok(link);
+    }
+    let log_path = home.file("server.log");
+    let log = private_file().create(true).append(true).open(&log_path)?;
+    if log.metadata()?.len() > LOG_BYTES_MAX {
+        log.set_len(0)?;
+    }
+    let mut server = tokio::process::Command::new(std::env::current_exe()?)
+        .args(["serve", "--background"])
+        .env_remove("BORROWSER_TOKEN")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .spawn()?;
+    let mut line = String::new();
+    if let Some(stdout) = server.stdout.take() {
+        BufReader::new(stdout).read_line(&mut line).await?;
+    }
+    match line.trim_end().splitn(3, ' ').collect::<Vec<_>>()[..] {
+        ["ready", ..] => Link::to_socket(home.socket()?).await,
+        [FAILED, reason, message] => Err(Error::new(
+            Reason::from_str_name(reason).unwrap_or(Reason::Internal),
+            message.into(),
+        )),
+        _ => fail!(
+            Internal,
+            "the embedded server did not start; see {}, or run `borrowser serve`",
+            log_path.display()
+        ),
+    }
+}
+
+/// Returns once the server is gone, and says whether there was one.
+pub async fn stop() -> Result<bool> {
+    if required("BORROWSER_URL").is_ok() {
+        fail!(
+            InvalidArgument,
+            "`stop` is for the embedded server, and BORROWSER_URL names another; unset it"
+        );
+    }
+    let mut lock = Home::open()?.server_lock()?;
+    if lock.try_lock().is_ok() {
+        return Ok(false);
+    }
+    let mut pid = String::new();
+    lock.read_to_string(&mut pid)?;
+    let pid = pid.trim().parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
+    let pid =
+        pid.ok_or_else(|| error!(Unavailable, "the server is only just starting; try again"))?;
+    rustix::process::kill_process(pid, Signal::TERM).map_err(std::io::Error::from)?;
+    tokio::task::spawn_blocking(move || lock.lock()).await??;
+    Ok(true)
+}

@@ -1,0 +1,8 @@
+//! The embedded server: both services in one process, on SQLite, behind a Unix socket.
+
+mod control;
+mod home;
+mod serve;
+
+pub use control::{connect, stop};
+pub use serve::{ServeArgs, serve};

@@ -1,0 +1,116 @@
+//! Writing a borrowed browser's downloads where the CDP client expects them.
+//!
+//! The folder and the name come from whoever holds the CDP URL, by way of the harness. So no file
+//! is replaced, and a name that could mean something is written only where downloads belong.
+
+use std::{
+    io::{self, Write},
+    path::{Component, Path, PathBuf},
+};
+
+use borrowser_proto::{DownloadPart, DownloadResult};
+use borrowser_shared::process::create_private_dir;
+use tempfile::NamedTempFile;
+
+#[derive(Default)]
+pub struct Downloads {
+    current: Option<(String, io::Result<(NamedTempFile, PathBuf)>)>,
+}
+
+impl Downloads {
+    /// Returns the answer once a file is complete.
+    pub fn take(&mut self, part: DownloadPart) -> Option<DownloadResult> {
+        let continued = self.current.take().filter(|(guid, _)| *guid == part.guid);
+        let mut file = continued.map_or_else(|| begin(&part), |(_, file)| file);
+        if let Some(Err(cause)) = file.as_mut().ok().map(|(staged, _)| staged.write_all(&part.data))
+        {
+            file = Err(cause);
+        }
+        if !part.last {
+            self.current = Some((part.guid, file));
+            return None;
+        }
+        let placed = file.and_then(|(staged, path)| place(staged, &path));
+        let error =
+            placed.err().map(|cause| format!("{:?} in {:?}: {cause}", part.name, part.folder));
+        Some(DownloadResult { guid: part.guid, error: error.unwrap_or_default() })
+    }
+}
+
+fn begin(part: &DownloadPart) -> io::Result<(NamedTempFile, PathBuf)> {
+    let folder = std::path::absolute(&part.folder)?;
+    let is_guid =
+        part.name.len() == 36 && part.name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    let is_plain_name = Path::new(&part.name).file_name() == Some(part.name.as_ref())
+        && !part.name.starts_with('.');
+    let harmless = is_guid && folder.is_dir();
+    if !(harmless || is_plain_name && is_for_downloads(&folder)) {
+        return Err(io::Error::other(
+            "downloads go only to the working, temporary or Downloads folder, and not hidden",
+        ));
+    }
+    create_private_dir(&folder)?;
+    Ok((NamedTempFile::new_in(&folder)?, folder.join(&part.name)))
+}
+
+fn is_for_downloads(folder: &Path) -> bool {
+    // Links are resolved as far as the folder exists.
+    let resolved = folder.ancestors().find_map(|existing| {
+        Some(existing.canonicalize().ok()?.join(folder.strip_prefix(existing).ok()?))
+    });
+    let is_visible = |part: Component| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
+    let roots = [std::env::current_dir().ok(), Some(std::env::temp_dir()), dirs::download_dir()];
+    let mut roots = roots
+        .into_iter()
+        .flatten()
+        .filter_map(|root| root.canonicalize().ok())
+        .filter(|root| root.parent().is_some());
+    resolved.is_some_and(|folder| {
+        roots.any(|root| {
+            folder.strip_prefix(root).is_ok_and(|rest| rest.components().all(is_visible))
+        })
+    })
+}
+
+/// A name that is taken gets a number, as it would from the browser.
+fn place(mut staged: NamedTempFile, path: &Path) -> io::Result<()> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let extension =
+        path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
+    let numbered =
+        (1..1000).map(|number| path.with_file_name(format!("{stem} ({number}){extension}")));
+    for candidate in [path.to_owned()].into_iter().chain(numbered) {
+        match staged.persist_noclobber(candidate) {
+            Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => staged = taken.file,
+            placed => return Ok(placed.map(drop)?),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn deliver(folder: &Path, name: &str) -> String {
+        let (folder, name) = (folder.display().to_string(), name.into());
+        let part = DownloadPart { guid: "g".into(), folder, name, data: "new".into(), last: true };
+        Downloads::default().take(part).unwrap().error
+    }
+
+    #[test]
+    fn a_download_replaces_nothing_and_stays_out_of_hidden_places() {
+        let root = tempfile::Builder::new().prefix("downloads").tempdir().unwrap();
+        let read = |name| std::fs::read_to_string(root.path().join(name)).unwrap();
+        std::fs::write(root.path().join("a.txt"), "old").unwrap();
+        assert_eq!(deliver(root.path(), "a.txt"), "");
+        assert_eq!([read("a.txt"), read("a (1).txt")], ["old", "new"]);
+
+        for (folder, name) in
+            [(".ssh", "authorized_keys"), ("", ".profile"), ("", "../up"), ("new/../../..", "up")]
+        {
+            assert_ne!(deliver(&root.path().join(folder), name), "", "{folder} {name}");
+        }
+        assert_eq!(std::fs::read_dir(root.path()).unwrap().count(), 2);
+    }
+}

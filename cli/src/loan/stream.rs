@@ -1,0 +1,153 @@
+//! Following a borrow to its end, over as many streams as that takes.
+
+use std::time::Duration;
+
+use borrowser_proto::{
+    Borrow, BorrowHeartbeat, BorrowReady, BorrowRequest, StartBorrow, Transfer, Verdict,
+    borrow_request::Action, borrow_response::Event,
+};
+use borrowser_shared::{Result, error, fail, grpc::next_message, sync::Backoff};
+use indicatif::ProgressBar;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, interval, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::downloads::Downloads;
+use crate::{client::Client, output};
+
+/// How long a remote harness may be out of reach. The embedded one is either there or dead.
+const PATIENCE: Duration = Duration::from_secs(20);
+const MISSED_HEARTBEATS_MAX: u32 = 3;
+
+struct Follower {
+    client: Client,
+    verdicts: watch::Receiver<Option<Verdict>>,
+    lent: watch::Sender<Option<BorrowReady>>,
+    id: Option<String>,
+    last_heard: Instant,
+    /// An attach repeats what was said before.
+    said: Vec<String>,
+    bar: Option<ProgressBar>,
+}
+
+pub(super) async fn follow(
+    client: Client,
+    terms: StartBorrow,
+    verdicts: watch::Receiver<Option<Verdict>>,
+    lent: watch::Sender<Option<BorrowReady>>,
+) -> Result<Borrow> {
+    let patience = if client.url.is_some() { PATIENCE } else { Duration::ZERO };
+    let mut follower = Follower {
+        client,
+        verdicts,
+        lent,
+        id: None,
+        last_heard: Instant::now(),
+        said: Vec::new(),
+        bar: None,
+    };
+    let mut backoff = Backoff::default();
+    loop {
+        let first =
+            follower.id.clone().map_or_else(|| Action::Start(terms.clone()), Action::Attach);
+        match (follower.stream(first).await, &follower.id) {
+            (Err(error), Some(_))
+                if error.is_transient() && follower.last_heard.elapsed() < patience =>
+            {
+                backoff.pause().await
+            }
+            (Err(error), Some(id)) if error.is_transient() => {
+                let why = error.message;
+                fail!(
+                    Unavailable,
+                    "lost the harness: {why}. `borrowser borrows show {id}` will say how the borrow ended"
+                );
+            }
+            (result, _) => return result,
+        }
+    }
+}
+
+impl Follower {
+    async fn stream(&mut self, first: Action) -> Result<Borrow> {
+        let (requests, to_send) = mpsc::channel(16);
+        let send = async |action| drop(requests.send(BorrowRequest { action: Some(action) }).await);
+        send(first).await;
+        let mut events =
+            self.client.borrows().borrow(ReceiverStream::new(to_send)).await?.into_inner();
+        let Some(Event::Accepted(accepted)) = next_message(&mut events).await?.event else {
+            fail!(Internal, "the harness did not begin by accepting the borrow");
+        };
+        self.id = Some(accepted.id);
+        let period = accepted
+            .heartbeat_interval
+            .and_then(|period| period.try_into().ok())
+            .unwrap_or(Duration::from_secs(1));
+        let period = period.max(Duration::from_millis(10));
+
+        let mut verdicts = self.verdicts.clone();
+        verdicts.mark_changed();
+        let speaking = async {
+            let mut heartbeats = interval(period);
+            loop {
+                let action = tokio::select! {
+                    _ = heartbeats.tick() => Some(Action::Heartbeat(BorrowHeartbeat {})),
+                    Ok(()) = verdicts.changed() => verdicts.borrow().map(|verdict| Action::Finish(verdict.into())),
+                };
+                if let Some(action) = action {
+                    send(action).await;
+                }
+            }
+        };
+        let silence =
+            if self.client.url.is_some() { period * MISSED_HEARTBEATS_MAX } else { Duration::MAX };
+        let listening = async {
+            let mut downloads = Downloads::default();
+            loop {
+                self.last_heard = Instant::now();
+                let message = timeout(silence, next_message(&mut events)).await;
+                match message.map_err(|_| error!(Unavailable, "it answers no heartbeat"))??.event {
+                    Some(Event::Ended(borrow)) => return Ok(borrow),
+                    Some(Event::Download(part)) => {
+                        if let Some(result) = downloads.take(part) {
+                            send(Action::Download(result)).await;
+                        }
+                    }
+                    Some(event) => self.show(event),
+                    None => {}
+                }
+            }
+        };
+        tokio::select! { result = listening => result, never = speaking => never }
+    }
+
+    fn show(&mut self, event: Event) {
+        let line = match event {
+            Event::WaitingForLock(queued) => {
+                let holder =
+                    queued.holder.map_or("another writer".into(), |holder| holder.description);
+                format!("waiting for the writer lock, held by {holder}")
+            }
+            Event::WaitingForBrowser(cap) => format!("waiting for a browser: {cap}"),
+            Event::Notice(text) => format!("note: {text}"),
+            Event::Transfer(Transfer { storing, done_bytes, total_bytes }) => {
+                let action = if storing { "storing" } else { "restoring" };
+                return self
+                    .bar
+                    .get_or_insert_with(|| output::progress(action, Some(total_bytes)))
+                    .set_position(done_bytes);
+            }
+            Event::Ready(ready) => {
+                self.bar = None;
+                return drop(self.lent.send_replace(Some(ready)));
+            }
+            _ => return,
+        };
+        if !self.said.contains(&line) {
+            output::status(&line);
+            self.said.push(line);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The API's messages as `--json` shows them. Enums are lower-case words, and times RFC 3339.
+
+use std::time::SystemTime;
+
+use borrowser_proto::{AuditEvent, Borrow, MasterKey, Session, Tenant, Token, Version};
+use borrowser_shared::Error;
+use prost_types::Timestamp;
+use serde_json::{Value, json};
+
+/// `SESSION_STATUS_READY` becomes `ready`, and the unspecified value null.
+fn word(name: &str, prefix: &str) -> Option<String> {
+    Some(name.trim_start_matches(prefix).to_lowercase()).filter(|word| word != "unspecified")
+}
+
+pub fn time(at: Option<Timestamp>) -> Option<String> {
+    const YEAR_10000: i64 = 253_402_300_800;
+    let at = SystemTime::try_from(at.filter(|at| (0..YEAR_10000).contains(&at.seconds))?).ok()?;
+    Some(humantime::format_rfc3339_seconds(at).to_string())
+}
+
+/// Null for the zero or the empty text that protobuf has in place of "none".
+fn given<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
+pub fn session(session: &Session) -> Value {
+    let policy = session.policy.clone().unwrap_or_default();
+    json!({
+        "name": session.name,
+        "id": session.id,
+        "status": word(session.status().as_str_name(), "SESSION_STATUS_"),
+        "active_version": given(session.active_version),
+        "format": word(session.format().as_str_name(), "FORMAT_"),
+        "site": given(policy.site),
+        "exclusive": policy.exclusive,
+        "keep": policy.keep,
+        "allow_hosts": policy.allow_hosts,
+        "created_at": time(session.create_time),
+        "last_used_at": time(session.last_used_time),
+        "holder": session.holder.as_ref().map(|holder| &holder.description),
+    })
+}
+
+pub fn version(version: &Version, active: u64) -> Value {
+    json!({
+        "number": version.number,
+        "active": version.number == active,
+        "format": word(version.format().as_str_name(), "FORMAT_"),
+        "source": word(version.source().as_str_name(), "VERSION_SOURCE_"),
+        "copy_of": given(version.copy_of),
+        "created_by": version.created_by,
+        "created_at": time(version.create_time),
+        "borrow_id": given(version.borrow_id.as_str()),
+        "size_bytes": version.size_bytes,
+        "added_bytes": version.added_bytes,
+    })
+}
+
+pub fn borrow(borrow: &Borrow) -> Value {
+    let failure = borrow.failure.clone().map(Error::from);
+    json!({
+        "id": borrow.id,
+        "session": borrow.session,
+        "borrower": borrow.borrower,
+        "persist": borrow.persist,
+        "state": word(borrow.state().as_str_name(), "BORROW_STATE_"),
+        "outcome": word(borrow.outcome().as_str_name(), "BORROW_OUTCOME_"),
+        "end_cause": word(borrow.end_cause().as_str_name(), "END_CAUSE_"),
+        "version": given(borrow.version),
+        "stored_version": given(borrow.stored_version),
+        "error_reason": failure.as_ref().map(Error::reason_name),
+        "error_message": failure.as_ref().map(|failure| &failure.message),
+        "notices": borrow.notices,
+        "created_at": time(borrow.create_time),
+        "ended_at": time(borrow.end_time),
+    })
+}
+
+pub fn token(token: &Token) -> Value {
+    json!({
+        "id": token.id,
+        "name": token.name,
+        "tenant": token.tenant,
+        "role": word(token.role().as_str_name(), "ROLE_"),
+        "sessions": token.session_patterns,
+        "created_at": time(token.create_time),
+        "expires_at": time(token.expire_time),
+        "revoked_at": time(token.revoke_time),
+    })
+}
+
+pub fn tenant(tenant: &Tenant) -> Value {
+    json!({
+        "name": tenant.name,
+        "max_browsers": given(tenant.max_browsers),
+        "max_bytes": given(tenant.max_bytes),
+        "stored_bytes": tenant.stored_bytes,
+    })
+}
+
+pub fn key(key: &MasterKey) -> Value {
+    json!({"id": key.id, "primary": key.primary, "sessions": key.sessions})
+}
+
+pub fn audit_event(event: &AuditEvent) -> Value {
+    json!({
+        "at": time(event.time),
+        "actor": event.actor,
+        "token_id": given(event.token_id.as_str()),
+        "action": event.action,
+        "session": given(event.session.as_str()),
+        "version": given(event.version),
+        "denied": event.denied,
+        "detail": event.detail,
+    })
+}

@@ -1,0 +1,122 @@
+//! Borrows as SQL keeps them.
+
+use borrowser_proto::{Borrow, BorrowState, ListBorrowsRequest, ListBorrowsResponse};
+use borrowser_shared::{
+    Result,
+    auth::Caller,
+    clock,
+    db::Row,
+    error,
+    ids::{BorrowId, RequestId, TokenId},
+    paging::Page,
+};
+use prost::Message;
+use sqlx::Row as _;
+
+use super::Live;
+use crate::Harness;
+
+pub struct Record {
+    pub id: BorrowId,
+    pub token: TokenId,
+    pub borrow: Borrow,
+}
+
+impl Record {
+    pub fn from_row(row: &Row) -> Result<Self> {
+        let id: BorrowId = row.try_get("id")?;
+        let borrow = Borrow::decode(&*row.try_get::<Vec<u8>, _>("record")?)
+            .map_err(|_| error!(DataDamaged, "the record of borrow {id} is damaged"))?;
+        Ok(Self { id, token: row.try_get("token_id")?, borrow })
+    }
+}
+
+impl Harness {
+    /// Returns the earlier borrow instead if the request is a repeat.
+    pub(super) async fn insert_record(
+        &self,
+        caller: &Caller,
+        request: &RequestId,
+        live: &Live,
+    ) -> Result<Option<Record>> {
+        let borrow = live.borrow();
+        let inserted = sqlx::query(
+            "INSERT INTO borrows (id, tenant_id, session, token_id, request_id, instance_id, record)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (token_id, request_id) DO NOTHING",
+        )
+        .bind(&live.id)
+        .bind(&caller.tenant)
+        .bind(&borrow.session)
+        .bind(&caller.token)
+        .bind(request)
+        .bind(&self.runtime.instance)
+        .bind(borrow.encode_to_vec());
+        if inserted.execute(self.db.write()).await?.rows_affected() == 1 {
+            return Ok(None);
+        }
+        let earlier = sqlx::query("SELECT * FROM borrows WHERE token_id = $1 AND request_id = $2");
+        Record::from_row(
+            &earlier.bind(&caller.token).bind(request).fetch_one(self.db.read()).await?,
+        )
+        .map(Some)
+    }
+
+    /// An ended borrow also gives up its seat.
+    pub(super) async fn save_record(&self, borrow: &Borrow) -> Result<()> {
+        let ended_at = (borrow.state() == BorrowState::Ended).then(clock::now);
+        sqlx::query(
+            "UPDATE borrows SET record = $2, ended_at = $3,
+                seat = CASE WHEN $3 IS NULL THEN seat END WHERE id = $1",
+        )
+        .bind(&borrow.id)
+        .bind(borrow.encode_to_vec())
+        .bind(ended_at)
+        .execute(self.db.write())
+        .await?;
+        self.slots.seat_freed.notify_waiters();
+        Ok(())
+    }
+
+    pub(super) async fn record(&self, caller: &Caller, id: &str) -> Result<Record> {
+        let query = sqlx::query("SELECT * FROM borrows WHERE id = $1 AND tenant_id = $2");
+        let row = query
+            .bind(BorrowId::parse(id)?)
+            .bind(&caller.tenant)
+            .fetch_optional(self.db.read())
+            .await?;
+        let record = row.as_ref().map(Record::from_row).transpose()?;
+        record.filter(|record| caller.covers(&record.borrow.session)).ok_or_else(|| {
+            error!(BorrowNotFound, "there is no borrow {id}; `borrowser borrows ls` lists them")
+        })
+    }
+
+    pub(crate) async fn list_borrows(
+        &self,
+        caller: &Caller,
+        request: ListBorrowsRequest,
+    ) -> Result<ListBorrowsResponse> {
+        let page = Page::<i64>::new(request.page_size, &request.page_token)?;
+        let query = match request.session.as_str() {
+            "" => sqlx::query(
+                "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 ORDER BY sequence DESC LIMIT $3",
+            ),
+            _ => sqlx::query(
+                "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 AND session = $4
+                 ORDER BY sequence DESC LIMIT $3",
+            ),
+        };
+        let mut query =
+            query.bind(&caller.tenant).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit());
+        if !request.session.is_empty() {
+            query = query.bind(caller.session_name(&request.session)?);
+        }
+        let mut rows = query.fetch_all(self.db.read()).await?;
+        let next_page_token = page.finish(&mut rows, |row| row.get("sequence"));
+        let mut borrows = rows
+            .iter()
+            .map(|row| Ok(self.freshest(Record::from_row(row)?)))
+            .collect::<Result<Vec<_>>>()?;
+        borrows.retain(|borrow| caller.covers(&borrow.session));
+        Ok(ListBorrowsResponse { borrows, next_page_token })
+    }
+}

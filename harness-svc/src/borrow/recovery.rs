@@ -1,0 +1,102 @@
+//! Closing the records of borrows whose harness died.
+
+use std::time::Duration;
+
+use borrowser_proto::{BorrowOutcome, BorrowState};
+use borrowser_shared::{
+    Result, clock, error,
+    ids::{InstanceId, Version},
+};
+use sqlx::Row;
+
+use super::records::Record;
+use crate::Harness;
+
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const SILENCE_MAX: Duration = Duration::from_secs(30);
+const RECORD_RETENTION: Duration = clock::DAY.saturating_mul(30);
+
+impl Harness {
+    /// `dead` are the instances that the reaper found dead. If `sole`, all others are.
+    pub(crate) async fn start_recovery(&self, dead: Vec<InstanceId>, sole: bool) -> Result<()> {
+        if sole {
+            sqlx::query("UPDATE instances SET seen_at = 0").execute(self.db.write()).await?;
+        }
+        for instance in dead {
+            sqlx::query("UPDATE instances SET seen_at = 0 WHERE id = $1")
+                .bind(instance)
+                .execute(self.db.write())
+                .await?;
+        }
+        self.show_life().await?;
+        // Once before serving, so that a restarted harness never shows a dead borrow as active.
+        self.recover().await;
+        let harness = self.clone();
+        self.tasks.spawn(async move {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                match harness.show_life().await {
+                    Ok(()) => harness.recover().await,
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot record that this harness is alive")
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn show_life(&self) -> Result<()> {
+        sqlx::query(
+            "INSERT INTO instances VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET seen_at = $2",
+        )
+        .bind(&self.runtime.instance)
+        .bind(clock::now())
+        .execute(self.db.write())
+        .await?;
+        Ok(())
+    }
+
+    async fn recover(&self) {
+        if let Err(error) = self.close_orphans().await {
+            tracing::warn!(%error, "recovery failed, and will be tried again");
+        }
+    }
+
+    async fn close_orphans(&self) -> Result<()> {
+        let silent_since = clock::before(SILENCE_MAX);
+        let orphans = sqlx::query(
+            "SELECT borrows.*, seen_at FROM borrows JOIN instances ON instances.id = instance_id
+             WHERE ended_at IS NULL AND seen_at < $1",
+        );
+        for row in orphans.bind(silent_since).fetch_all(self.db.read()).await? {
+            let Record { id, mut borrow, .. } = Record::from_row(&row)?;
+            // A harness that is only silent may still commit, so its lock is left to expire.
+            let known_dead = row.try_get::<i64, _>("seen_at")? == 0;
+            let stored =
+                if known_dead { self.vault.close_borrow(&id).await? } else { Version::NONE };
+            borrow.set_state(BorrowState::Ended);
+            borrow.end_time = Some(clock::timestamp(clock::now()));
+            borrow.stored_version = stored.get();
+            borrow.set_outcome(BorrowOutcome::Stored);
+            if stored == Version::NONE {
+                let name = &borrow.session;
+                let lost = error!(
+                    HarnessLost,
+                    "the harness died during the borrow; `borrowser versions {name}` shows what is stored"
+                );
+                borrow.failure = Some(lost.into());
+                borrow.set_outcome(BorrowOutcome::Lost);
+            }
+            self.save_record(&borrow).await?;
+        }
+        let forget = sqlx::query(
+            "DELETE FROM instances WHERE seen_at < $1 AND NOT EXISTS
+             (SELECT 1 FROM borrows WHERE ended_at IS NULL AND instance_id = instances.id)",
+        );
+        forget.bind(silent_since).execute(self.db.write()).await?;
+        let expire = sqlx::query("DELETE FROM borrows WHERE ended_at < $1");
+        expire.bind(clock::before(RECORD_RETENTION)).execute(self.db.write()).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The caps on browsers: this harness's slots, and a tenant's seats across all harnesses.
+
+use std::{sync::Arc, time::Duration};
+
+use borrowser_shared::{Error, Result, auth::Caller, error, ids::BorrowId};
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
+
+use crate::Harness;
+
+/// A seat that is freed on another replica sends no wake-up here.
+const SEAT_RECHECK: Duration = Duration::from_millis(500);
+
+pub struct Slots {
+    free: Arc<Semaphore>,
+    max: u32,
+    pub(super) seat_freed: Notify,
+}
+
+impl Slots {
+    pub fn new(max: u32) -> Self {
+        Self { free: Arc::new(Semaphore::new(max as usize)), max, seat_freed: Notify::new() }
+    }
+
+    /// Waiters are served in order.
+    pub async fn take(
+        &self,
+        deadline: Instant,
+        on_wait: impl FnOnce(String),
+    ) -> Result<OwnedSemaphorePermit> {
+        if let Ok(slot) = self.free.clone().try_acquire_owned() {
+            return Ok(slot);
+        }
+        let cap = format!("the harness runs at most {} at once (BORROWSER_MAX_BROWSERS)", self.max);
+        on_wait(cap.clone());
+        let slot = timeout_at(deadline, self.free.clone().acquire_owned()).await;
+        slot.ok().and_then(Result::ok).ok_or_else(|| busy(&cap))
+    }
+}
+
+impl Harness {
+    /// The seat is held until the borrow's record ends.
+    pub(super) async fn take_seat(
+        &self,
+        caller: &Caller,
+        id: &BorrowId,
+        deadline: Instant,
+        on_wait: impl Fn(String),
+    ) -> Result<()> {
+        let max = caller.max_browsers;
+        let cap = format!(
+            "the tenant runs at most {max} at once (`borrowser tenant set --max-browsers`)"
+        );
+        loop {
+            let freed = self.slots.seat_freed.notified();
+            if max == 0 || self.try_seat(caller, id).await? {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(busy(&cap));
+            }
+            on_wait(cap.clone());
+            let _ = timeout_at(deadline.min(Instant::now() + SEAT_RECHECK), freed).await;
+        }
+    }
+
+    async fn try_seat(&self, caller: &Caller, id: &BorrowId) -> Result<bool> {
+        loop {
+            let taken = sqlx::query_scalar(
+                "SELECT seat FROM borrows WHERE tenant_id = $1 AND seat IS NOT NULL ORDER BY seat",
+            );
+            let taken: Vec<i64> = taken.bind(&caller.tenant).fetch_all(self.db.read()).await?;
+            if taken.len() >= caller.max_browsers as usize {
+                return Ok(false);
+            }
+            let free = (0..).zip(&taken).take_while(|(seat, taken)| seat == *taken).count() as i64;
+            // The unique index decides between two borrows that chose the same seat.
+            match sqlx::query("UPDATE borrows SET seat = $2 WHERE id = $1")
+                .bind(id)
+                .bind(free)
+                .execute(self.db.write())
+                .await
+            {
+                Err(sqlx::Error::Database(cause)) if cause.is_unique_violation() => {}
+                result => return Ok(result.map(|_| true)?),
+            }
+        }
+    }
+}
+
+fn busy(cap: &str) -> Error {
+    error!(
+        BrowsersBusy,
+        "no browser came free in time: {cap}; give a longer --wait, or raise that limit"
+    )
+}

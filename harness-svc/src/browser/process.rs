@@ -1,0 +1,170 @@
+//! A Chromium process, and the CDP pipe to it.
+
+use std::{sync::Arc, time::Duration};
+
+use borrowser_shared::{
+    Error, Result,
+    cdp::{Cdp, Outgoing},
+    error, fail,
+};
+use futures::StreamExt;
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+    process::{Child, ChildStderr},
+    sync::mpsc,
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_util::{
+    codec::{AnyDelimiterCodec, FramedRead},
+    task::AbortOnDropHandle,
+};
+
+use super::chromium;
+use crate::{
+    Harness,
+    egress::Egress,
+    gateway::{MESSAGE_BYTES_MAX, Switchboard},
+    runtime_dir::Workdir,
+    sandbox::{self, Confined, Shared},
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+const STDERR_TAIL_BYTES: usize = 400;
+
+pub struct Process {
+    pub cdp: Cdp,
+    pub switchboard: Arc<Switchboard>,
+    /// Such as `Chrome/156.0.8078.159`.
+    pub product: String,
+    /// The downloads folder as the browser sees it.
+    pub downloads_inside: String,
+    child: Child,
+    /// Every process of the browser holds its stderr, so this ends when the last of them does.
+    stderr: AbortOnDropHandle<String>,
+    tasks: JoinSet<()>,
+}
+
+impl Process {
+    pub async fn launch(harness: &Harness, workdir: &Workdir, egress: Arc<Egress>) -> Result<Self> {
+        let (sandbox, program) =
+            (&harness.sandbox, chromium::find(harness.settings.chromium.as_deref())?);
+        let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
+        let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
+        let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on());
+        let mut confined = sandbox.spawn(&program, arguments, &[&profile, &downloads])?;
+        let stderr = AbortOnDropHandle::new(tokio::spawn(tail(confined.child.stderr.take())));
+        let listener = timeout(START_TIMEOUT, sandbox.proxy_listener(&confined)).await;
+
+        let Confined { child, control } = confined;
+        let ((cdp, outgoing), switchboard) = (Cdp::new(), Arc::<Switchboard>::default());
+        let downloads_inside = sandbox.path_of(&downloads).display().to_string();
+        let mut process = Self {
+            cdp,
+            switchboard,
+            product: String::new(),
+            downloads_inside,
+            child,
+            stderr,
+            tasks: JoinSet::new(),
+        };
+        let Ok(Ok(listener)) = listener else {
+            return Err(sandbox::unavailable(&process.kill().await));
+        };
+        if let Some(listener) = listener {
+            process.tasks.spawn(egress.serve(listener));
+        }
+        process.tasks.spawn(carry(
+            control,
+            outgoing,
+            process.cdp.clone(),
+            process.switchboard.clone(),
+        ));
+        match process.cdp.text(None, "Browser.getVersion", json!({}), "product").await {
+            Ok(product) => Ok(Self { product, ..process }),
+            Err(_) => {
+                let said = process.kill().await;
+                workdir.check_room()?;
+                fail!(
+                    BrowserStartFailed,
+                    "{} did not start ({said}); run `borrowser doctor`",
+                    program.display()
+                )
+            }
+        }
+    }
+
+    /// Asks the browser to write everything out and exit. A signal would lose recent changes.
+    pub async fn close(mut self) -> Result<()> {
+        self.cdp.send(None, "Browser.close", json!({}));
+        let exit = timeout(CLOSE_TIMEOUT, self.child.wait()).await;
+        self.kill().await;
+        match exit {
+            Ok(Ok(status)) if status.success() => Ok(()),
+            _ => Err(crashed()),
+        }
+    }
+
+    /// Returns, once nothing of the browser runs, the last that it wrote to stderr.
+    pub async fn kill(mut self) -> String {
+        let _ = self.child.kill().await;
+        self.tasks.shutdown().await;
+        self.cdp.close();
+        timeout(KILL_TIMEOUT, self.stderr).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+pub fn crashed() -> Error {
+    error!(
+        BrowserCrashed,
+        "the browser crashed or hung, so its state was not stored and the active version stays; \
+         check the harness's free memory, and borrow again"
+    )
+}
+
+/// Messages on the pipe end with a NUL byte.
+async fn carry(
+    control: UnixStream,
+    mut outgoing: mpsc::Receiver<Outgoing>,
+    cdp: Cdp,
+    switchboard: Arc<Switchboard>,
+) {
+    let (reader, mut writer) = control.into_split();
+    let writing = async {
+        while let Some(mut message) = outgoing.recv().await {
+            message.text.push('\0');
+            if writer.write_all(message.text.as_bytes()).await.is_err() {
+                return;
+            }
+        }
+    };
+    let reading = async {
+        let codec = AnyDelimiterCodec::new_with_max_length(vec![0], vec![0], MESSAGE_BYTES_MAX);
+        let mut messages = FramedRead::with_capacity(reader, codec, 64 << 10);
+        while let Some(Ok(message)) = messages.next().await {
+            if let Some(ours) = switchboard.route(message).await {
+                cdp.dispatch(&ours);
+            }
+        }
+    };
+    tokio::select! { () = writing => {}, () = reading => {}, () = cdp.closed() => {} }
+    cdp.close();
+}
+
+async fn tail(stderr: Option<ChildStderr>) -> String {
+    let Some(mut stderr) = stderr else { return String::new() };
+    let (mut kept, mut buffer) = (Vec::new(), [0; 4096]);
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        kept.extend(&buffer[..read]);
+        kept.drain(..kept.len().saturating_sub(STDERR_TAIL_BYTES));
+    }
+    let words: Vec<_> = String::from_utf8_lossy(&kept)
+        .split_whitespace()
+        .map(|word| word.replace(char::is_control, ""))
+        .collect();
+    if words.is_empty() { "it printed nothing".into() } else { words.join(" ") }
+}

@@ -1,0 +1,273 @@
+//! One CDP client's connection.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
+use borrowser_shared::{Error, Result, cdp::Outgoing, error, fail};
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt, stream::FuturesOrdered};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
+use tokio::sync::{Semaphore, broadcast::error::RecvError, mpsc};
+
+use super::{
+    Hub,
+    contexts::Contexts,
+    downloads::Wish,
+    hub::target_id,
+    switchboard::{Line, Queued, split_session},
+};
+
+/// Commands that the pipe has not taken yet.
+const UNWRITTEN_MAX: usize = 16;
+const DOWNLOAD_EVENTS_MAX: usize = 256;
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+const SERVER_ERROR: i32 = -32000;
+const SESSION_NOT_FOUND: i32 = -32001;
+const INVALID_REQUEST: i32 = -32600;
+
+struct Client<'a> {
+    hub: &'a Hub,
+    socket: WebSocket,
+    /// The browser session that stands in for a connection of its own.
+    root: String,
+    line: Line,
+    queued: mpsc::Receiver<Queued>,
+    unwritten: Arc<Semaphore>,
+    contexts: Contexts,
+    wish: Option<Wish>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Command<'a> {
+    id: i32,
+    #[serde(borrow)]
+    method: Cow<'a, str>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    session_id: Option<&'a str>,
+}
+
+/// Relays until the client leaves or the borrow ends.
+pub(super) async fn serve(socket: WebSocket, hub: &Hub) {
+    let Ok(root) = hub.cdp.text(None, "Target.attachToBrowserTarget", json!({}), "sessionId").await
+    else {
+        return;
+    };
+    let (line, queued) = Line::new(hub.closed.child_token());
+    hub.switchboard.connect(&root, &line);
+    let (hang_up, unwritten) = (line.hang_up.clone(), Arc::new(Semaphore::new(UNWRITTEN_MAX)));
+    let mut client = Client {
+        hub,
+        socket,
+        root,
+        line,
+        queued,
+        unwritten,
+        contexts: Contexts::default(),
+        wish: None,
+    };
+    hang_up.run_until_cancelled(client.relay()).await;
+
+    hang_up.cancel();
+    // When the whole borrow ends, its pages stay: they may be waiting for a rotated token.
+    if !hub.closed.is_cancelled() {
+        hub.close_pages(client.contexts.dispose_all()).await;
+    }
+    let _ = tokio::time::timeout(GOODBYE_TIMEOUT, client.socket.close()).await;
+    let _ = hub.cdp.run(None, "Target.detachFromTarget", json!({"sessionId": client.root})).await;
+    hub.switchboard.disconnect(&client.line);
+}
+
+impl Client<'_> {
+    async fn relay(&mut self) -> Result<()> {
+        let downloads = &self.hub.downloads;
+        let (mut download_events, mut passing_on) = (downloads.subscribe(), FuturesOrdered::new());
+        loop {
+            tokio::select! {
+                // The browser's messages first: a download's frame is announced before it is.
+                biased;
+                Some(queued) = self.queued.recv() => self.on_browser_message(queued.message).await?,
+                received = self.socket.recv() => match received {
+                    Some(Ok(Message::Text(text))) => self.on_command(&text).await?,
+                    Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
+                    Some(Ok(_)) => {}
+                },
+                event = download_events.recv(), if passing_on.len() < DOWNLOAD_EVENTS_MAX => match (event, &self.wish) {
+                    (Ok(event), Some(wish)) => passing_on.push_back(downloads.pass_on(event, wish.clone())),
+                    (Err(RecvError::Closed), _) => return Ok(()),
+                    _ => {}
+                },
+                Some(message) = passing_on.next() => {
+                    if let Some(message) = message {
+                        self.send(message.into()).await?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn on_command(&mut self, text: &str) -> Result<()> {
+        self.hub.note_command();
+        let command = serde_json::from_str::<Command>(text).ok();
+        let Some(mut command) = command
+            .filter(|command| command.params.is_none_or(|params| params.get().starts_with('{')))
+        else {
+            let refusal = json!({"error": {"code": INVALID_REQUEST, "message": "The message is not a CDP command"}});
+            return self.send(refusal.to_string().into()).await;
+        };
+        command.session_id.take_if(|session| session.is_empty());
+        if command.session_id.is_some_and(|session| !self.hub.switchboard.owns(&self.line, session))
+        {
+            return self.reply(&command, "error", json!({"code": SESSION_NOT_FOUND, "message": "Session with given id not found."})).await;
+        }
+
+        let raw = command.params.map_or("{}", RawValue::get);
+        let is_special = ["Browser.", "Target.", "Storage."]
+            .iter()
+            .any(|domain| command.method.starts_with(domain))
+            || matches!(&*command.method, "Page.setDownloadBehavior" | "DOM.setFileInputFiles");
+        let Some(mut params) =
+            is_special.then(|| serde_json::from_str::<Value>(raw).ok()).flatten()
+        else {
+            return self.forward(&command, raw).await;
+        };
+        let context = self.contexts.take_from(&mut params);
+        match self.answer(&command, &params, context).await {
+            Ok(None) => self.forward(&command, &params.to_string()).await?,
+            Ok(Some(result)) => self.reply(&command, "result", result).await?,
+            Err(error) => {
+                self.reply(
+                    &command,
+                    "error",
+                    json!({"code": SERVER_ERROR, "message": error.message}),
+                )
+                .await?
+            }
+        }
+        // To this client the browser has closed. The borrow, and its state, go on.
+        if command.method == "Browser.close" {
+            self.line.hang_up.cancel();
+        }
+        Ok(())
+    }
+
+    /// The result of a command that the gateway answers itself, or `None` to pass it on.
+    async fn answer(
+        &mut self,
+        command: &Command<'_>,
+        params: &Value,
+        context: Option<String>,
+    ) -> Result<Option<Value>> {
+        let cdp = &self.hub.cdp;
+        Ok(Some(match (&*command.method, context) {
+            ("Browser.close", _) => json!({}),
+            ("Browser.setDownloadBehavior" | "Page.setDownloadBehavior", _) => {
+                self.wish = Some(Wish::new(params, command.session_id).after(self.wish.take()));
+                json!({})
+            }
+            ("DOM.setFileInputFiles", _) if params["files"] != json!([]) => fail!(
+                InvalidArgument,
+                "A borrowed browser cannot see your files, so send their content instead of their \
+                 paths. Playwright does unless it is given is_local=True."
+            ),
+            ("Target.createBrowserContext", _) if params["proxyServer"].is_string() => fail!(
+                InvalidArgument,
+                "Every context of a borrow shares one login and one network, so none can have a proxy of its own."
+            ),
+            ("Target.createBrowserContext", _) => {
+                let full = || {
+                    error!(
+                        InvalidArgument,
+                        "Too many contexts are open. Close some, or take another borrow."
+                    )
+                };
+                json!({"browserContextId": self.contexts.create().ok_or_else(full)?})
+            }
+            ("Target.disposeBrowserContext", Some(context)) => {
+                self.hub.close_pages(self.contexts.dispose(&context)).await;
+                json!({})
+            }
+            ("Target.createTarget", Some(context)) => {
+                // The new page's events wait in the queue meanwhile, and are then labelled.
+                let created: Value = cdp.call(None, "Target.createTarget", params.clone()).await?;
+                self.contexts.adopt(&context, target_id(&created));
+                created
+            }
+            ("Target.getBrowserContexts", _) => {
+                let mut listed: Value =
+                    cdp.call(None, "Target.getBrowserContexts", json!({})).await?;
+                listed["browserContextIds"] = self.contexts.ids().into();
+                listed
+            }
+            ("Target.getTargets", _) => {
+                let filter = params.get("filter").cloned().unwrap_or_else(|| {
+                    json!([{"type": "browser", "exclude": true}, {"type": "tab", "exclude": true}, {}])
+                });
+                let mut listed: Value =
+                    cdp.call(None, "Target.getTargets", json!({"filter": filter})).await?;
+                if let Some(targets) = listed["targetInfos"].as_array_mut() {
+                    targets.retain(|target| !self.hub.hidden.contains(target_id(target)));
+                    targets.iter_mut().for_each(|target| _ = self.contexts.relabel(target));
+                }
+                listed
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The command is written anew, so that the browser reads just what was checked here.
+    async fn forward(&mut self, command: &Command<'_>, params: &str) -> Result<()> {
+        let (id, method) = (command.id, Value::from(&*command.method));
+        let session = command.session_id.unwrap_or(&self.root);
+        let text =
+            format!(r#"{{"id":{id},"method":{method},"params":{params},"sessionId":"{session}"}}"#);
+        let share = self.unwritten.clone().acquire_owned().await.ok();
+        self.hub.cdp.send_raw(Outgoing { text, share });
+        Ok(())
+    }
+
+    /// Replies after the events that the command has caused.
+    async fn reply(&mut self, command: &Command<'_>, field: &str, body: Value) -> Result<()> {
+        while let Ok(queued) = self.queued.try_recv() {
+            self.on_browser_message(queued.message).await?;
+        }
+        let mut reply = json!({"id": command.id, field: body});
+        if let Some(session) = command.session_id {
+            reply["sessionId"] = session.into();
+        }
+        self.send(reply.to_string().into()).await
+    }
+
+    async fn on_browser_message(&mut self, mut message: Bytes) -> Result<()> {
+        if let Some((before, _)) =
+            split_session(&message).filter(|(_, session)| *session == self.root)
+        {
+            message = [before, b"}"].concat().into();
+        }
+        if message.starts_with(br#"{"method":"Target."#)
+            && let Ok(mut event) = serde_json::from_slice::<Value>(&message)
+        {
+            if event["method"] == "Target.targetDestroyed" {
+                self.contexts.forget(target_id(&event["params"]));
+            }
+            let params = &mut event["params"];
+            if self.hub.hidden.contains(target_id(params.get("targetInfo").unwrap_or(params))) {
+                return Ok(());
+            }
+            if params.get_mut("targetInfo").is_some_and(|target| self.contexts.relabel(target)) {
+                message = event.to_string().into();
+            }
+        }
+        self.send(Utf8Bytes::try_from(message).map_err(gone)?).await
+    }
+
+    async fn send(&mut self, text: Utf8Bytes) -> Result<()> {
+        self.socket.send(Message::Text(text)).await.map_err(gone)
+    }
+}
+
+fn gone(cause: impl std::fmt::Display) -> Error {
+    error!(Unavailable, "the CDP connection ended: {cause}")
+}

@@ -1,0 +1,110 @@
+//! What all the clients of one browser share.
+
+use std::{
+    collections::HashSet,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use borrowser_shared::{
+    Result,
+    cdp::{Cdp, Observer},
+    sync::lock,
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Switchboard, downloads::Downloads};
+
+const CLIENTS_MAX: usize = 64;
+const PAGE_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Hub {
+    pub downloads: Downloads,
+    pub(super) cdp: Cdp,
+    pub(super) switchboard: Arc<Switchboard>,
+    /// The targets that existed before any client: the harness's own.
+    pub(super) hidden: HashSet<String>,
+    pub(super) places: Arc<Semaphore>,
+    pub(super) closed: CancellationToken,
+    last_command: Mutex<Instant>,
+    open_pages: watch::Receiver<HashSet<String>>,
+    _following_pages: Observer,
+}
+
+impl Hub {
+    pub async fn new(
+        cdp: &Cdp,
+        switchboard: Arc<Switchboard>,
+        downloads: PathBuf,
+        downloads_inside: &str,
+    ) -> Result<Self> {
+        let (pages, open_pages) = watch::channel(HashSet::new());
+        let following_pages = cdp.observe(move |event| match event.method {
+            "Target.targetCreated" => pages.send_modify(|pages| {
+                pages.insert(
+                    target_id(&event.parse::<Value>().unwrap_or_default()["targetInfo"]).to_owned(),
+                );
+            }),
+            "Target.targetDestroyed" => pages.send_modify(|pages| {
+                pages.remove(target_id(&event.parse().unwrap_or_default()));
+            }),
+            _ => {}
+        });
+        let (targets, (), downloads) = tokio::try_join!(
+            cdp.call::<Value>(
+                None,
+                "Target.getTargets",
+                json!({"filter": [{"type": "page"}, {"type": "tab"}]})
+            ),
+            cdp.run(
+                None,
+                "Target.setDiscoverTargets",
+                json!({"discover": true, "filter": [{"type": "page"}]})
+            ),
+            Downloads::start(cdp, downloads, downloads_inside),
+        )?;
+        let hidden = targets["targetInfos"].as_array().into_iter().flatten();
+        Ok(Self {
+            downloads,
+            cdp: cdp.clone(),
+            switchboard,
+            hidden: hidden.map(|target| target_id(target).to_owned()).collect(),
+            places: Arc::new(Semaphore::new(CLIENTS_MAX)),
+            closed: CancellationToken::new(),
+            last_command: Mutex::new(Instant::now()),
+            open_pages,
+            _following_pages: following_pages,
+        })
+    }
+
+    pub fn last_command(&self) -> Instant {
+        *lock(&self.last_command)
+    }
+
+    pub(super) fn note_command(&self) {
+        *lock(&self.last_command) = Instant::now();
+    }
+
+    /// Returns once the pages are gone, and every client's events about them are queued.
+    pub(super) async fn close_pages(&self, pages: HashSet<String>) {
+        for page in &pages {
+            self.cdp.send(None, "Target.closeTarget", json!({"targetId": page}));
+        }
+        let mut open_pages = self.open_pages.clone();
+        let closed = async {
+            let _ = open_pages.wait_for(|open| open.is_disjoint(&pages)).await;
+            self.cdp.run(None, "Browser.getVersion", json!({})).await
+        };
+        let _ = tokio::time::timeout(PAGE_CLOSE_TIMEOUT, closed).await;
+    }
+}
+
+pub(super) fn target_id(object: &Value) -> &str {
+    object["targetId"].as_str().unwrap_or_default()
+}

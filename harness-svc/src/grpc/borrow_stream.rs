@@ -1,0 +1,155 @@
+//! One stream's attachment to a borrow. The borrow does not depend on it.
+
+use std::{convert::Infallible, time::Duration};
+
+use borrowser_proto::{
+    BorrowAccepted, BorrowHeartbeat, BorrowReady, BorrowRequest, BorrowResponse, BorrowState,
+    DownloadPart, DownloadResult, EndCause, Verdict, borrow_request::Action,
+    borrow_response::Event,
+};
+use borrowser_shared::{
+    Result, clock, error, fail,
+    grpc::Outbox,
+    snapshot::{self, tree::open_regular},
+};
+use futures::TryStreamExt;
+use tokio::sync::mpsc;
+use tonic::Streaming;
+
+use crate::{
+    borrow::{Live, View},
+    gateway::Delivery,
+};
+
+type Events = Outbox<BorrowResponse>;
+
+pub async fn serve(
+    live: &Live,
+    lease: Duration,
+    messages: Streaming<BorrowRequest>,
+    outbox: &Events,
+) -> Result<()> {
+    live.heard();
+    live.attachments.send_modify(|count| *count += 1);
+    let mut attachments = live.attachments.subscribe();
+    let accepted =
+        BorrowAccepted { id: live.id.to_string(), heartbeat_interval: clock::to_proto(lease / 5) };
+    send(outbox, Event::Accepted(accepted)).await?;
+
+    let (results, download_results) = mpsc::channel(1);
+    tokio::select! {
+        biased;
+        result = report(live, outbox) => result,
+        Err(error) = listen(live, messages, results, outbox) => Err(error),
+        Err(error) = deliver_downloads(live, download_results, outbox) => Err(error),
+        error = outbox.closed() => Err(error),
+        _ = attachments.changed() => fail!(InvalidArgument, "another stream has attached to this borrow"),
+    }
+}
+
+/// Sends what is new in the borrow's state, until its end.
+async fn report(live: &Live, outbox: &Events) -> Result<()> {
+    let (mut views, mut notices_sent, mut ready_sent, mut last_progress) =
+        (live.watch(), 0, false, None);
+    loop {
+        let View { borrow, progress, cdp_url } = views.borrow_and_update().clone();
+        if progress != last_progress {
+            last_progress.clone_from(&progress);
+            if let Some(event) = progress {
+                send(outbox, event).await?;
+            }
+        }
+        for notice in borrow.notices.iter().skip(notices_sent) {
+            send(outbox, Event::Notice(notice.clone())).await?;
+        }
+        notices_sent = borrow.notices.len();
+        if borrow.state() == BorrowState::Ended {
+            let failure = borrow.failure.clone();
+            send(outbox, Event::Ended(borrow)).await?;
+            return failure.map_or(Ok(()), |failure| Err(failure.into()));
+        }
+        if let Some(url) = cdp_url.filter(|_| !ready_sent) {
+            ready_sent = true;
+            send(
+                outbox,
+                Event::Ready(BorrowReady {
+                    cdp_url: url.expose().to_owned(),
+                    borrow: Some(borrow),
+                }),
+            )
+            .await?;
+        }
+        let _ = views.changed().await;
+    }
+}
+
+/// A client may close its side after `finish`, and still hear the end.
+async fn listen(
+    live: &Live,
+    mut messages: Streaming<BorrowRequest>,
+    results: mpsc::Sender<DownloadResult>,
+    outbox: &Events,
+) -> Result<()> {
+    while let Some(message) = messages.message().await? {
+        live.heard();
+        match message.action {
+            Some(Action::Heartbeat(_)) => {
+                outbox.offer(BorrowResponse { event: Some(Event::Heartbeat(BorrowHeartbeat {})) })
+            }
+            Some(Action::Finish(verdict)) => {
+                let verdict = Verdict::try_from(verdict)
+                    .map_err(|_| error!(InvalidArgument, "the verdict is not known"))?;
+                live.request_end(EndCause::Client, verdict);
+            }
+            Some(Action::Download(result)) => drop(results.try_send(result)),
+            _ => {
+                fail!(InvalidArgument, "`start` and `attach` come only first; open another stream")
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn deliver_downloads(
+    live: &Live,
+    mut results: mpsc::Receiver<DownloadResult>,
+    outbox: &Events,
+) -> Result<Infallible> {
+    let mut deliveries = live.deliveries.lock().await;
+    while let Some(Delivery { file, folder, name, done }) = deliveries.recv().await {
+        let part =
+            DownloadPart { guid: file.guid.clone(), folder, name, ..DownloadPart::default() };
+        let path = file.path.clone();
+        let content = snapshot::piped(move |sink| {
+            Ok(std::io::copy(&mut open_regular(&path)?, sink).map(drop)?)
+        });
+        let sent = content
+            .try_for_each(|data| {
+                send(outbox, Event::Download(DownloadPart { data, ..part.clone() }))
+            })
+            .await;
+        let problem = match sent {
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => error.message,
+            Ok(()) => {
+                send(outbox, Event::Download(DownloadPart { last: true, ..part })).await?;
+                results
+                    .recv()
+                    .await
+                    .map_or("the client did not answer".into(), |result| result.error)
+            }
+        };
+        if !problem.is_empty() {
+            live.notice(format!(
+                "a download was not saved: {}",
+                problem.chars().take(300).collect::<String>()
+            ));
+        }
+        let _ = done.send(problem.is_empty());
+    }
+    std::future::pending().await
+}
+
+async fn send(outbox: &Events, event: Event) -> Result<()> {
+    outbox.send(BorrowResponse { event: Some(event) }).await
+}

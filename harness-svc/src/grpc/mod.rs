@@ -1,0 +1,50 @@
+//! The harness's gRPC services. They translate and delegate.
+
+mod borrow_stream;
+mod services;
+
+use axum::{Router, extract::Request, response::IntoResponse, routing::post};
+use borrowser_proto::{
+    access_service_server as access, audit_service_server as audit,
+    borrow_service_server as borrow, harness_service_server as harness, key_service_server as keys,
+    lock_service_server as lock, session_service_server as session,
+    version_service_server as version,
+};
+use borrowser_shared::{Error, Result, auth, grpc};
+use tonic::{Status, body::Body, service::Routes};
+use tower::ServiceExt;
+
+use crate::Harness;
+
+const OWN: &[&str] = &[borrow::SERVICE_NAME, harness::SERVICE_NAME];
+/// Passed on untouched, so that a client needs one address. The vault checks their tokens.
+const FORWARDED: &[&str] = &[
+    session::SERVICE_NAME,
+    version::SERVICE_NAME,
+    lock::SERVICE_NAME,
+    access::SERVICE_NAME,
+    keys::SERVICE_NAME,
+    audit::SERVICE_NAME,
+];
+
+impl Harness {
+    /// The harness's services behind authentication, and the vault's public ones.
+    pub async fn router(&self) -> Result<Router> {
+        let api = services::Api(self.clone());
+        let routes = Routes::new(borrow::BorrowServiceServer::new(api.clone()))
+            .add_service(harness::HarnessServiceServer::new(api));
+        let own = grpc::with_health_and_reflection(routes, &[OWN, FORWARDED].concat()).await?;
+        let vault = self.vault.forwarding.clone();
+        let forward =
+            async move |request: Request| match vault.oneshot(request.map(Body::new)).await {
+                Ok(response) => response.into_response(),
+                Err(status) => {
+                    Status::from(Error::from(status).during("cannot reach the vault")).into_http()
+                }
+            };
+        let protected = auth::protect(own, self.vault.clone());
+        Ok(FORWARDED.iter().fold(protected, |router, service| {
+            router.route(&format!("/{service}/{{method}}"), post(forward.clone()))
+        }))
+    }
+}

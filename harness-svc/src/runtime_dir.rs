@@ -1,0 +1,170 @@
+//! The folder that holds plaintext profiles, and the reaper of what dead processes left in it.
+//!
+//! Each harness has its own subfolder and holds a `flock` on it. The kernel drops that lock when
+//! the process dies, so a folder that can be locked has no live owner.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use borrowser_shared::{
+    Error, Result, fail,
+    ids::{BorrowId, InstanceId},
+    process::create_private_dir,
+};
+
+/// Chromium does not report a write that fails, so a disk this full is taken to have lost one.
+const FREE_BYTES_MIN: u64 = 1 << 20;
+
+pub struct RuntimeDir {
+    pub instance: InstanceId,
+    path: PathBuf,
+    held: File,
+}
+
+/// One borrow's folder. [`Workdir::scrub`] it; dropping it scrubs too, but blocks.
+pub struct Workdir(PathBuf);
+
+impl RuntimeDir {
+    /// Also returns the dead instances whose folders it swept.
+    pub fn claim(configured: Option<PathBuf>) -> Result<(Self, Vec<InstanceId>)> {
+        let user = rustix::process::geteuid().as_raw();
+        let base = std::path::absolute(configured.unwrap_or_else(|| {
+            let shared = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
+            shared.unwrap_or_else(std::env::temp_dir).join(format!("borrowser-{user}"))
+        }))?;
+        let during = |cause| Error::from(cause).during(format!("cannot use {}", base.display()));
+        create_private_dir(&base).map_err(during)?;
+        let metadata = fs::symlink_metadata(&base)?;
+        if !metadata.is_dir() || metadata.uid() != user {
+            fail!(
+                InvalidArgument,
+                "{} is a link or another user's; remove it, or set BORROWSER_RUNTIME_DIR",
+                base.display()
+            );
+        }
+        // Held while we sweep and claim, so that no reaper sees a folder before it is locked.
+        let guard = File::open(&base).map_err(during)?;
+        guard.lock()?;
+        let dead = reap(&base)?;
+        let instance = InstanceId::generate();
+        let path = base.join(instance.as_str());
+        create_private_dir(&path).map_err(during)?;
+        let held = File::open(&path)?;
+        held.lock()?;
+        Ok((Self { instance, path, held }, dead))
+    }
+
+    pub fn workdir(&self, borrow: &BorrowId) -> Result<Workdir> {
+        let workdir = Workdir(self.path.join(borrow.as_str()));
+        create_private_dir(&workdir.profile())?;
+        create_private_dir(&workdir.downloads())?;
+        Ok(workdir)
+    }
+
+    pub fn is_tmpfs(&self) -> bool {
+        rustix::fs::fstatfs(&self.held).is_ok_and(|fs| fs.f_type == libc::TMPFS_MAGIC)
+    }
+
+    pub async fn remove(&self) {
+        Workdir(self.path.clone()).scrub().await;
+    }
+}
+
+impl Workdir {
+    pub fn profile(&self) -> PathBuf {
+        self.0.join("profile")
+    }
+
+    pub fn downloads(&self) -> PathBuf {
+        self.0.join("downloads")
+    }
+
+    /// A place that no browser sees.
+    pub fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        let space = rustix::fs::statvfs(&self.0).map_err(io::Error::from)?;
+        if space.f_bavail.saturating_mul(space.f_frsize) < FREE_BYTES_MIN {
+            return Err(Error::disk_full("the harness's runtime folder (BORROWSER_RUNTIME_DIR)"));
+        }
+        Ok(())
+    }
+
+    pub async fn scrub(self) {
+        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
+    }
+}
+
+impl Drop for Workdir {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(&self.0) {
+            tracing::error!(%error, path = %self.0.display(), "plaintext is left until the next start");
+        }
+    }
+}
+
+fn reap(base: &Path) -> io::Result<Vec<InstanceId>> {
+    let mut dead = Vec::new();
+    for entry in fs::read_dir(base)? {
+        let entry = entry?;
+        // The folder may be one that the operator keeps other things in.
+        let Some(instance) = entry.file_name().to_str().and_then(InstanceId::recognise) else {
+            continue;
+        };
+        if entry.file_type()?.is_dir()
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            remove_tree(&entry.path())?;
+            dead.push(instance);
+        }
+    }
+    Ok(dead)
+}
+
+/// Follows no links. A sandbox may have made its folders unreadable, so that is undone if need be.
+fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(_) => {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+                let inside = fs::read_dir(folder)?.flatten();
+                folders.extend(
+                    inside
+                        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                        .map(|entry| entry.path()),
+                );
+            }
+            fs::remove_dir_all(path)
+        }
+        removed => removed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reaper_sweeps_the_dead_and_nothing_else() {
+        let base = tempfile::tempdir().unwrap();
+        let claim = || RuntimeDir::claim(Some(base.path().into())).unwrap();
+        let ((live, _), (doomed, _)) = (claim(), claim());
+        fs::create_dir(base.path().join("notes")).unwrap();
+        fs::write(doomed.path.join("left"), "plaintext").unwrap();
+        let RuntimeDir { instance, path, held } = doomed;
+        drop(held);
+
+        assert_eq!(claim().1, [instance]);
+        assert!(!path.exists());
+        assert!(base.path().join("notes").exists());
+        assert_eq!(fs::metadata(&live.path).unwrap().mode() & 0o777, 0o700);
+    }
+}

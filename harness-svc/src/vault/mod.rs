@@ -1,0 +1,139 @@
+//! The harness as the vault's client.
+
+mod lease;
+mod transfer;
+
+use std::time::Duration;
+
+use borrowser_proto::{
+    BorrowGrant, CloseBorrowRequest, LockQueued, OpenBorrowRequest, RecordDenialRequest,
+    ReportSignedOutRequest, WatchSessionsRequest, WatchSessionsResponse, WhoAmIRequest,
+    access_service_client::AccessServiceClient, lending_service_client::LendingServiceClient,
+    open_borrow_response::Event, session_service_client::SessionServiceClient,
+};
+use borrowser_shared::{
+    Error, Reason, Result,
+    auth::{Authenticator, Caller, Denial},
+    clock, error,
+    grpc::{Link, next_message},
+    ids::{BorrowId, Version},
+    secret::Secret,
+    sync::retry,
+};
+use tokio::time::Instant;
+use tonic::Streaming;
+
+pub use self::{lease::LeaseKeeper, transfer::Unpacked};
+
+/// How long a vault may be away before a call that is not a write-back gives up.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct VaultClient {
+    /// Carries heartbeats and small calls, so that no transfer can delay them.
+    control: Link,
+    bulk: Link,
+    /// Carries callers' own calls, under their own tokens.
+    pub(crate) forwarding: Link,
+}
+
+impl VaultClient {
+    /// `connect` is called once for each connection.
+    pub fn new(connect: impl Fn() -> Result<Link>, token: &Secret) -> Result<Self> {
+        Ok(Self {
+            control: connect()?.with_token(token)?,
+            bulk: connect()?.with_token(token)?,
+            forwarding: connect()?,
+        })
+    }
+
+    /// Waits until `deadline` for the lock, through a change of replica if need be.
+    pub(crate) async fn open_borrow(
+        &self,
+        request: OpenBorrowRequest,
+        deadline: Instant,
+        on_wait: impl Fn(LockQueued),
+    ) -> Result<BorrowGrant> {
+        let attempt = || async {
+            let left = Duration::from_millis(
+                (deadline - Instant::now()).as_micros().div_ceil(1000) as u64,
+            );
+            let request = OpenBorrowRequest { wait: clock::to_proto(left), ..request.clone() };
+            let mut events =
+                self.lending().open_borrow(request).await.map_err(as_harness)?.into_inner();
+            loop {
+                match next_message(&mut events).await?.event {
+                    Some(Event::Opened(grant)) => return Ok(grant),
+                    Some(Event::Waiting(queued)) => on_wait(queued),
+                    None => {}
+                }
+            }
+        };
+        retry(deadline - Instant::now(), attempt).await
+    }
+
+    pub(crate) async fn report_signed_out(&self, grant: &BorrowGrant) -> Result<()> {
+        let request = ReportSignedOutRequest { grant: grant.grant.clone() };
+        retry(clock::DAY, || async {
+            Ok(self.lending().report_signed_out(request.clone()).await.map(drop)?)
+        })
+        .await
+    }
+
+    /// Returns the version that the borrow stored, if any.
+    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<Version> {
+        let closed =
+            self.lending().close_borrow(CloseBorrowRequest { borrow_id: id.to_string() }).await?;
+        Ok(closed.into_inner().stored_version.into())
+    }
+
+    /// Closes a borrow that has ended. If the vault stays away, its lock and pin expire.
+    pub(crate) async fn give_back(&self, id: &BorrowId) {
+        if let Err(error) = retry(PATIENCE, || self.close_borrow(id)).await {
+            tracing::warn!(borrow = %id, %error, "the grant is left to expire");
+        }
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        after_position: Option<u64>,
+    ) -> Result<Streaming<WatchSessionsResponse>> {
+        let request = WatchSessionsRequest { name: String::new(), after_position };
+        Ok(SessionServiceClient::new(self.control.clone())
+            .watch_sessions(request)
+            .await?
+            .into_inner())
+    }
+
+    fn lending(&self) -> LendingServiceClient<Link> {
+        LendingServiceClient::new(self.control.clone())
+    }
+}
+
+/// The caller was authenticated a moment ago, so it may be the harness's token that is refused.
+fn as_harness(status: tonic::Status) -> Error {
+    match Error::from(status) {
+        error if error.reason == Reason::Unauthenticated => error!(
+            Unauthenticated,
+            "the vault refused the caller's token or the harness's own BORROWSER_VAULT_TOKEN: {}",
+            error.message
+        ),
+        error => error,
+    }
+}
+
+impl Authenticator for VaultClient {
+    async fn authenticate(&self, token: Secret) -> Result<Caller> {
+        let mut access = AccessServiceClient::new(self.control.with_token(&token)?);
+        access.who_am_i(WhoAmIRequest {}).await?.into_inner().try_into()
+    }
+
+    async fn record(&self, denial: Denial) -> Result<()> {
+        let Denial { caller, action, session, detail } = denial;
+        let voucher = caller.map(|caller| caller.voucher.expose().to_owned()).unwrap_or_default();
+        self.lending()
+            .record_denial(RecordDenialRequest { voucher, action, session, detail })
+            .await?;
+        Ok(())
+    }
+}
