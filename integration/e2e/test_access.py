@@ -89,8 +89,8 @@ def test_another_tenants_things_are_not_found(deployment: Deployment, site: Site
     with ours.borrow() as loan:
         assert theirs.cli.run("borrows", "show", loan.id).reason == "BORROW_NOT_FOUND"
         assert theirs.cli.run("borrows", "end", loan.id).reason == "BORROW_NOT_FOUND"
-    assert theirs.try_borrow().reason == "SESSION_NOT_FOUND"
     assert theirs.cli.json("ls") == theirs.cli.json("borrows", "ls") == []
+    assert theirs.try_borrow().reason == "SESSION_NOT_FOUND"
 
     theirs.load(storage_state(their="own"), "--site", site.url())
     assert theirs.show()["id"] != ours.show()["id"]
@@ -144,11 +144,15 @@ def test_audit_records_reads_changes_and_denials(
     exported = recorded(lambda: session.export("cookies-txt", tmp_path / "out"))
     borrowed = recorded(borrower.try_borrow)
     changed = recorded(lambda: session.run("rollback", "1"))
-    (denial,) = recorded(lambda: borrower.run("rollback", "1"))
+    (denial,) = recorded(lambda: borrower.run("login", "--", "true"))
+    borrower.run("rollback", "1")
 
     assert 1 in [entry["version"] for entry in exported]
     assert denial["actor"] in [entry["actor"] for entry in borrowed]
     assert 2 in [entry["version"] for entry in changed]
     assert [entry for entry in audit("--since", "1h") if entry["denied"]] == [denial]
     assert audit("--actor", denial["actor"], "--action", denial["action"]) == [denial]
+    # A call that the role does not allow is refused unread, so its record names no session.
+    denials = deployment.cli.json("audit", "--denied", "--actor", denial["actor"])
+    assert [entry["action"] for entry in denials] == ["RollbackVersion", "Borrow"]
     assert len(audit("--limit", "2")) == 2

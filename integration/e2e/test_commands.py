@@ -26,7 +26,7 @@ def test_a_usage_error_exits_with_2(cli: Cli) -> None:
 
 
 def test_doctor_passes_on_a_machine_that_can_lend(cli: Cli) -> None:
-    assert "chromium" in cli.ok("doctor").lower()
+    assert cli.json("doctor")["browser"].startswith("Chrome/")
 
 
 def test_set_changes_only_what_it_names(cli: Cli, site: Site) -> None:

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -55,7 +54,7 @@ class Loan:
         """Waits until the browser is lent."""
         return self._grant[1]
 
-    @cached_property
+    @property
     def _grant(self) -> list[str]:
         return self.process.stdout.wait_for("^wss?://").split()
 

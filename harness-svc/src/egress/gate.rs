@@ -9,7 +9,7 @@ use std::{
     io,
     sync::{
         Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -31,14 +31,22 @@ const BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Gate {
-    open: AtomicBool,
     last_tunnel: AtomicU64,
     traffic: Mutex<Traffic>,
     answered: Notify,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    NotYetOpen,
+    Open,
+    Closed,
+}
+
 #[derive(Default)]
 struct Traffic {
+    stage: Stage,
     /// When each tunnel that awaits a reply last sent.
     asked: HashMap<u64, Instant>,
     last_answer: Option<Instant>,
@@ -46,16 +54,16 @@ struct Traffic {
 
 impl Gate {
     pub fn open(&self) {
-        self.open.store(true, Ordering::SeqCst);
+        lock(&self.traffic).stage = Stage::Open;
     }
 
-    pub fn is_open(&self) -> bool {
-        self.open.load(Ordering::SeqCst)
+    pub fn stage(&self) -> Stage {
+        lock(&self.traffic).stage
     }
 
     /// Stops requests at once, and returns when no reply is due any more.
     pub async fn close(&self) {
-        self.open.store(false, Ordering::SeqCst);
+        lock(&self.traffic).stage = Stage::Closed;
         while let Some(quiet) = self.quiet_at().filter(|at| *at > Instant::now()) {
             tokio::select! {
                 () = sleep_until(quiet) => {}
@@ -90,7 +98,7 @@ impl Gate {
 
     fn may_send(&self, tunnel: u64, bytes: usize) -> bool {
         let mut traffic = lock(&self.traffic);
-        let open = self.is_open();
+        let open = traffic.stage == Stage::Open;
         if open && bytes > ACKNOWLEDGEMENT_BYTES_MAX {
             traffic.asked.insert(tunnel, Instant::now());
         }

@@ -20,7 +20,10 @@ use tokio::{
 use url::Host;
 
 pub use self::rules::Rules;
-use self::{gate::Gate, socks::Answer};
+use self::{
+    gate::{Gate, Stage},
+    socks::Answer,
+};
 
 /// Chromium's own services are pointed at this name, and go no further.
 pub const NOWHERE: &str = "chromium.invalid";
@@ -59,9 +62,11 @@ impl Egress {
 
     async fn tunnel(self: Arc<Self>, mut client: TcpStream) -> io::Result<()> {
         let (host, port) = socks::read_request(&mut client).await?;
-        if !self.gate.is_open() {
+        match self.gate.stage() {
+            Stage::NotYetOpen => return socks::answer(&mut client, Answer::NotAllowed).await,
+            Stage::Open => {}
             // Held rather than refused: a page that saw the failure might sign itself out.
-            return std::future::pending().await;
+            Stage::Closed => return std::future::pending().await,
         }
         match self.connect(host, port).await {
             Ok(server) => {

@@ -41,7 +41,7 @@ pub fn at(url: &Url, name: &str, value: &str) -> Cookie {
         value: value.to_owned(),
         domain: url.host_str().unwrap_or_default().to_owned(),
         path: "/".to_owned(),
-        secure: url.scheme() == "https",
+        secure: url.scheme() == "https" || has_secure_prefix(name),
         ..Cookie::default()
     }
 }
@@ -105,6 +105,12 @@ pub fn from_json(json: &Value, site: Option<&Url>) -> Result<Cookie, &'static st
         .filter(|port| (-1..=65535).contains(port))
         .map(|port| port as i32);
     Ok(cookie)
+}
+
+/// A browser takes a cookie of such a name only if it is Secure.
+pub(super) fn has_secure_prefix(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["__secure-", "__host-", "__http-"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// A domain with the leading dot that says whether it covers subdomains.

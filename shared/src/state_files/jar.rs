@@ -79,8 +79,7 @@ fn admit(cookie: &mut Cookie) -> Result<(), &'static str> {
     cookie.domain = canonical_domain(&cookie.domain)?;
 
     let name = cookie.name.to_ascii_lowercase();
-    let prefixed =
-        ["__secure-", "__host-", "__http-"].iter().any(|prefix| name.starts_with(prefix));
+    let prefixed = cookie::has_secure_prefix(&name);
     if name.starts_with("__host-") && (cookie.domain.starts_with('.') || cookie.path != "/") {
         return Err("a __Host- cookie must be host-only, with the path /");
     }

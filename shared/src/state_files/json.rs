@@ -1,6 +1,6 @@
 //! State files in JSON: a list of cookies, or an object with cookies and storage.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData};
 
 use borrowser_proto::{OriginStorage, SessionStorage, StorageItem};
 use serde::{
@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Value, error::Category, value::RawValue};
 
-use super::{Reading, cookie, storage};
+use super::{Reading, cookie, steel, storage};
 use crate::{Result, error, fail};
 
 const ENTRIES_MAX: usize = 100_000;
@@ -27,11 +27,11 @@ struct State<'a> {
     credentials: Option<Entries<'a>>,
     // Steel keeps each kind of storage in a map by site.
     #[serde(borrow)]
-    local_storage: Option<BTreeMap<String, &'a RawValue>>,
+    local_storage: steel::BySite<'a>,
     #[serde(borrow)]
-    session_storage: Option<BTreeMap<String, &'a RawValue>>,
+    session_storage: steel::BySite<'a>,
     #[serde(borrow, rename = "indexedDB")]
-    indexed_db: Option<BTreeMap<String, &'a RawValue>>,
+    indexed_db: steel::BySite<'a>,
 }
 
 pub(super) fn read(text: &str, reading: &mut Reading) -> Result<&'static str> {
@@ -59,24 +59,7 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<&'static str> {
             Err(why) => reading.skipped.add(format!("origin {number}"), why),
         }
     }
-    for (site, json) in state.local_storage.unwrap_or_default() {
-        if let Some((origin, local_storage)) = site_items("localStorage", &site, json, reading) {
-            add_origin(
-                OriginStorage { origin, local_storage, ..Default::default() },
-                vec![],
-                reading,
-            );
-        }
-    }
-    for (site, json) in state.session_storage.unwrap_or_default() {
-        if let Some((origin, items)) = site_items("sessionStorage", &site, json, reading) {
-            add_origin(OriginStorage { origin, ..Default::default() }, items, reading);
-        }
-    }
-    for site in state.indexed_db.unwrap_or_default().keys() {
-        let why = "Steel saves no versions, key paths or indexes; use `import --from-cdp` for it";
-        reading.skipped.add(format!("IndexedDB of {site:?}"), why);
-    }
+    steel::read(state.local_storage, state.session_storage, state.indexed_db, reading);
     if state.credentials.is_some_and(|passkeys| !passkeys.0.is_empty()) {
         reading.skipped.add("passkeys", "they belong to an authenticator, not to a profile");
     }
@@ -97,7 +80,7 @@ fn add_cookies(entries: Entries, reading: &mut Reading) -> Result<()> {
     Ok(())
 }
 
-fn add_origin(stored: OriginStorage, items: Vec<StorageItem>, reading: &mut Reading) {
+pub(super) fn add_origin(stored: OriginStorage, items: Vec<StorageItem>, reading: &mut Reading) {
     if !items.is_empty() {
         let origin = stored.origin.clone();
         reading.overlay.session_storage.push(SessionStorage {
@@ -122,26 +105,6 @@ fn merge_repeated_origins(origins: &mut Vec<OriginStorage>) {
         }
         same
     });
-}
-
-/// Steel names a site by origin, by Chromium's storage key, or by its bare host.
-fn site_items(
-    kind: &str,
-    site: &str,
-    json: &RawValue,
-    reading: &mut Reading,
-) -> Option<(String, Vec<StorageItem>)> {
-    let address = match reading.site {
-        _ if site.contains("://") => site.to_owned(),
-        Some(url) if url.host_str() == Some(site) => url.to_string(),
-        _ => crate::hosts::parse_site(site).map(String::from).unwrap_or_default(),
-    };
-    let found = match storage::web_origin(&address) {
-        _ if site.contains('^') => Err("it is partitioned under another site"),
-        Some(origin) => storage::items_from_json(json).map(|items| (origin, items)),
-        None => Err("it is not an http or https site"),
-    };
-    found.map_err(|why| reading.skipped.add(format!("{kind} of {site:?}"), why)).ok()
 }
 
 /// serde's own messages quote the value that it tripped on, which may be a secret.

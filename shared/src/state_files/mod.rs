@@ -4,6 +4,7 @@ pub mod cookie;
 mod jar;
 mod json;
 mod lines;
+mod steel;
 pub mod storage;
 pub mod write;
 
