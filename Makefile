@@ -14,7 +14,7 @@ lint: deps
 	$(VENV)/buf format --diff --exit-code proto
 	$(VENV)/ruff check --config integration/pyproject.toml .
 	$(VENV)/ruff format --check --config integration/pyproject.toml .
-	cd integration && $(VENV)/mypy testkit demo.py
+	cd integration && $(VENV)/mypy testkit demo.py ../examples
 
 # ARGS goes to pytest: make e2e ARGS='-x e2e/test_gateway.py'
 e2e: deps

@@ -13,7 +13,15 @@ fail() { echo "error: $*" >&2; exit 1; }
 # need PACKAGE CHECK...: PACKAGE is missing unless CHECK succeeds.
 need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
 
-has_chromium() { [[ -x ${BORROWSER_CHROMIUM:-} ]] || has chromium || has chromium-browser || has google-chrome; }
+# Where the harness looks. A snap or another wrapper on PATH cannot run in its sandbox.
+has_chromium() {
+    local binary
+    for binary in "${BORROWSER_CHROMIUM:-}" /usr/lib/chromium/chromium \
+        /usr/lib{,64}/chromium-browser/chromium-browser /opt/google/chrome/chrome; do
+        [[ ! -x $binary ]] || return 0
+    done
+    return 1
+}
 has_font() { [[ -n $(find /usr/share/fonts -name '*.[ot]t[fc]' -print -quit) ]]; }
 has_postgres() { has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb'; }
 

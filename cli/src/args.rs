@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use borrowser_proto::{ExportFormat, PolicyChange, Role};
-use borrowser_shared::{clock::parse_positive, grpc::ClientTls};
+use borrowser_shared::{Error, clock::parse_positive, grpc::ClientTls, hosts::parse_proxy};
 use bytesize::ByteSize;
 use clap::{Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
@@ -15,7 +15,8 @@ Examples:
   borrowser borrow acme --persist -- python3 script.py     # script.py connects to $CDP_URL
 
 With BORROWSER_URL and BORROWSER_TOKEN, commands go to that server. Otherwise they go to the
-embedded one in BORROWSER_HOME, which starts when it is needed.";
+embedded one in BORROWSER_HOME, which starts when it is needed and keeps its settings until
+`borrowser stop`.";
 
 /// Sign in once, then lend the signed-in browser to any number of runs.
 #[derive(Parser)]
@@ -108,6 +109,20 @@ pub enum ClientCommand {
         #[command(flatten)]
         limits: Limits,
     },
+    /// Run a file's steps in sandboxes, follow its log, and exit with its outcome
+    Run {
+        /// The run file; the folder around it is uploaded too
+        file: PathBuf,
+        /// Use this session in place of the file's browser_session
+        #[arg(long, value_name = "NAME")]
+        session: Option<String>,
+        /// Print the run's id and return at once
+        #[arg(long)]
+        detach: bool,
+    },
+    /// List, follow, approve and end runs
+    #[command(subcommand)]
+    Runs(RunsCommand),
     /// List sessions
     Ls,
     /// Show a session, with counts of its cookies but no values
@@ -156,7 +171,7 @@ pub struct PolicyArgs {
     /// Allow read-only borrows again
     #[arg(long)]
     no_exclusive: bool,
-    /// How many versions to keep [default: 20]
+    /// How many versions to keep; 20 in a new session
     #[arg(long, value_name = "N")]
     keep: Option<u32>,
     /// Let browsers reach another private host; may be repeated
@@ -165,17 +180,40 @@ pub struct PolicyArgs {
     /// Undo an --allow-host; may be repeated
     #[arg(long, value_name = "HOST[:PORT]")]
     remove_host: Vec<String>,
+    /// Let browsers reach only the site and the allowed hosts
+    #[arg(long, overrides_with = "no_strict_hosts")]
+    strict_hosts: bool,
+    /// Let browsers reach the public internet again
+    #[arg(long)]
+    no_strict_hosts: bool,
+    /// Send traffic through http:// or socks5://[USER:PASSWORD@]HOST:PORT; - reads it from stdin
+    #[arg(long, value_name = "URL", conflicts_with = "no_proxy")]
+    proxy: Option<String>,
+    /// Connect directly again
+    #[arg(long)]
+    no_proxy: bool,
 }
 
-impl From<PolicyArgs> for PolicyChange {
-    fn from(args: PolicyArgs) -> Self {
-        Self {
+impl TryFrom<PolicyArgs> for PolicyChange {
+    type Error = Error;
+
+    fn try_from(args: PolicyArgs) -> Result<Self, Error> {
+        let switch = |on: bool, off: bool| (on || off).then_some(on);
+        let proxy = match args.proxy.as_deref() {
+            Some("-") => Some(std::io::read_to_string(std::io::stdin())?),
+            _ => args.proxy,
+        };
+        // Checked here as well, so that an empty one is not taken for --no-proxy.
+        let proxy = proxy.map(|url| parse_proxy(&url).map(String::from)).transpose()?;
+        Ok(Self {
             site: args.site,
-            exclusive: (args.exclusive || args.no_exclusive).then_some(args.exclusive),
+            exclusive: switch(args.exclusive, args.no_exclusive),
             keep: args.keep,
             allow_hosts: args.allow_host,
             remove_hosts: args.remove_host,
-        }
+            strict_hosts: switch(args.strict_hosts, args.no_strict_hosts),
+            proxy: proxy.or(args.no_proxy.then(String::new)),
+        })
     }
 }
 
@@ -249,6 +287,39 @@ pub enum BorrowsCommand {
     Show { id: String },
     /// End a borrow, and wait for its write-back
     End { id: String },
+}
+
+#[derive(Subcommand)]
+pub enum RunsCommand {
+    /// List runs, newest first
+    Ls {
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+    },
+    /// Show where a run stands
+    Show { id: String },
+    /// Print a run's events and its steps' output
+    Logs {
+        id: String,
+        /// Go on until the run ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Save what the finished steps left in /work/out, in a new or empty folder
+    Output { id: String, dir: PathBuf },
+    /// Let a parked run go on
+    Approve {
+        #[arg(required_unless_present = "session", conflicts_with = "session")]
+        id: Option<String>,
+        /// Every run that waits on this session's login
+        #[arg(long, value_name = "NAME")]
+        session: Option<String>,
+    },
+    /// Fail a parked run
+    Reject { id: String },
+    /// End a run; a step in flight still writes back
+    Cancel { id: String },
 }
 
 #[derive(Subcommand)]

@@ -3,14 +3,20 @@
 use borrowser_proto::{
     access_service_client::AccessServiceClient, audit_service_client::AuditServiceClient,
     borrow_service_client::BorrowServiceClient, harness_service_client::HarnessServiceClient,
-    key_service_client::KeyServiceClient, session_service_client::SessionServiceClient,
-    version_service_client::VersionServiceClient,
+    key_service_client::KeyServiceClient, run_service_client::RunServiceClient,
+    session_service_client::SessionServiceClient, version_service_client::VersionServiceClient,
 };
 use borrowser_shared::{
     Result,
     grpc::{ClientTls, Link},
     process::required,
 };
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::output;
 
 const PAGE_SIZE_MAX: usize = 1000;
 
@@ -49,6 +55,11 @@ impl Client {
         Ok(Self { link, url, tls })
     }
 
+    /// A remote link reconnects by itself, but an embedded server may have to be started again.
+    pub async fn reconnected(&self) -> Result<Self> {
+        if self.url.is_some() { Ok(self.clone()) } else { Self::connect(self.tls.clone()).await }
+    }
+
     services!(
         sessions: SessionServiceClient,
         versions: VersionServiceClient,
@@ -56,6 +67,7 @@ impl Client {
         keys: KeyServiceClient,
         audit: AuditServiceClient,
         borrows: BorrowServiceClient,
+        runs: RunServiceClient,
         harness: HarnessServiceClient
     );
 }
@@ -76,4 +88,33 @@ pub async fn pages<T>(
         token = next;
     }
     Ok(items)
+}
+
+/// Makes a call whose messages are `first`, then a `piece` for each of `content`, then a last one.
+pub async fn upload<M, R>(
+    first: M,
+    content: impl Stream<Item = Result<Bytes>>,
+    size: Option<u64>,
+    piece: impl Fn(Bytes, bool) -> M,
+    call: impl AsyncFnOnce(ReceiverStream<M>) -> Result<tonic::Response<R>, tonic::Status>,
+) -> Result<R> {
+    let (messages, to_send) = mpsc::channel(4);
+    let sending = async move {
+        let (bar, mut content) = (output::progress("uploading", size), std::pin::pin!(content));
+        let _ = messages.send(first).await;
+        while let Some(data) = content.try_next().await? {
+            bar.inc(data.len() as u64);
+            if messages.send(piece(data, false)).await.is_err() {
+                break;
+            }
+        }
+        let _ = messages.send(piece(Bytes::new(), true)).await;
+        Ok(())
+    };
+    // The server may refuse long before the end, and then the rest is not read.
+    tokio::select! {
+        biased;
+        Err(error) = sending => Err(error),
+        reply = call(ReceiverStream::new(to_send)) => Ok(reply?.into_inner()),
+    }
 }

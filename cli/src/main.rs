@@ -9,6 +9,7 @@ mod embedded;
 mod import;
 mod loan;
 mod output;
+mod runs;
 mod views;
 
 use std::process::ExitCode;

@@ -45,9 +45,7 @@ impl Output {
         if rows.is_empty() {
             return status(if_empty);
         }
-        let heading = |key: &&str| {
-            key.trim_end_matches("_bytes").replace("_at", "").replace('_', " ").to_uppercase()
-        };
+        let heading = |key: &&str| key.trim_end_matches("_at").replace('_', " ").to_uppercase();
         let cells = rows.iter().map(|row| columns.iter().map(|key| cell(key, &row[key])).collect());
         print(table([columns.iter().map(heading).collect()].into_iter().chain(cells)));
     }
@@ -93,7 +91,7 @@ pub fn note(text: impl Display) {
 }
 
 /// Sites choose some of this text, and a terminal would obey its control characters.
-fn inert(text: impl Display, for_terminal: bool) -> String {
+pub fn inert(text: impl Display, for_terminal: bool) -> String {
     text.to_string()
         .replace(|c: char| for_terminal && c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }

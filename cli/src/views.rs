@@ -2,7 +2,9 @@
 
 use std::time::SystemTime;
 
-use borrowser_proto::{AuditEvent, Borrow, MasterKey, Session, Tenant, Token, Version};
+use borrowser_proto::{
+    AuditEvent, Borrow, MasterKey, Run, RunEvent, Session, Tenant, Token, Version,
+};
 use borrowser_shared::Error;
 use prost_types::Timestamp;
 use serde_json::{Value, json};
@@ -35,6 +37,8 @@ pub fn session(session: &Session) -> Value {
         "exclusive": policy.exclusive,
         "keep": policy.keep,
         "allow_hosts": policy.allow_hosts,
+        "strict_hosts": policy.strict_hosts,
+        "proxy": given(policy.proxy),
         "created_at": time(session.create_time),
         "last_used_at": time(session.last_used_time),
         "holder": session.holder.as_ref().map(|holder| &holder.description),
@@ -51,6 +55,7 @@ pub fn version(version: &Version, active: u64) -> Value {
         "created_by": version.created_by,
         "created_at": time(version.create_time),
         "borrow_id": given(version.borrow_id.as_str()),
+        "run_id": given(version.run_id.as_str()),
         "size_bytes": version.size_bytes,
         "added_bytes": version.added_bytes,
     })
@@ -62,6 +67,7 @@ pub fn borrow(borrow: &Borrow) -> Value {
         "id": borrow.id,
         "session": borrow.session,
         "borrower": borrow.borrower,
+        "run_id": given(borrow.run_id.as_str()),
         "persist": borrow.persist,
         "state": word(borrow.state().as_str_name(), "BORROW_STATE_"),
         "outcome": word(borrow.outcome().as_str_name(), "BORROW_OUTCOME_"),
@@ -73,6 +79,35 @@ pub fn borrow(borrow: &Borrow) -> Value {
         "notices": borrow.notices,
         "created_at": time(borrow.create_time),
         "ended_at": time(borrow.end_time),
+    })
+}
+
+pub fn run(run: &Run) -> Value {
+    let failure = run.failure.clone().map(Error::from);
+    json!({
+        "id": run.id,
+        "state": word(run.state().as_str_name(), "RUN_STATE_"),
+        "failure_code": failure.as_ref().map(|failure| failure.reason_name().to_lowercase()),
+        "failure_message": failure.as_ref().map(|failure| &failure.message),
+        "session": given(run.session.as_str()),
+        "step": run.step,
+        "attempt": run.attempt,
+        "steps_done": run.steps_done,
+        "park_reason": given(run.park_reason.as_str()),
+        "started_by": run.started_by,
+        "notices": run.notices,
+        "created_at": time(run.create_time),
+        "ended_at": time(run.end_time),
+    })
+}
+
+pub fn run_event(event: &RunEvent) -> Value {
+    json!({
+        "sequence": event.sequence,
+        "at": time(event.time),
+        "kind": event.kind,
+        "step": event.step,
+        "text": String::from_utf8_lossy(&event.text),
     })
 }
 

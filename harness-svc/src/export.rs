@@ -73,6 +73,9 @@ impl Harness {
         match export.format {
             ExportFormat::Unspecified => fail!(InvalidArgument, "an export needs a format"),
             ExportFormat::CookiesTxt => {
+                if !stored.tree.is_empty() || !stored.overlay.origins.is_empty() {
+                    export.notice("only cookies are written; a login in the site's storage needs another format".into()).await?;
+                }
                 for left in
                     stored.overlay.cookies.iter().filter(|cookie| !write::fits_cookies_txt(cookie))
                 {
@@ -137,6 +140,9 @@ impl Harness {
             Ok(())
         };
         self.in_browser(export, &stored, workdir, capture).await?;
+        if workdir.profile().join(snapshot::PROFILE_FOLDER).join("Service Worker").exists() {
+            left_behind.insert("what service workers and CacheStorage hold".into());
+        }
         for what in left_behind {
             export.notice(format!("{what} is left out; --format profile keeps it")).await?;
         }

@@ -1,6 +1,7 @@
 //! The harness: it lends sandboxed browsers, and stores what they become in the vault.
 //!
-//! `grpc` translates calls; `borrow` runs a loan from its grant to its write-back; `browser`,
+//! `grpc` translates calls; `borrow` runs a loan from its grant to its write-back, and
+//! `run` executes steps, each as a loan; `browser`,
 //! `gateway`, `sandbox` and `egress` are what a loan is made of; `vault` is the client of the
 //! other service. It needs Linux.
 
@@ -10,6 +11,9 @@ mod egress;
 mod export;
 mod gateway;
 mod grpc;
+mod key;
+mod listen;
+mod run;
 mod runtime_dir;
 mod sandbox;
 mod settings;
@@ -17,17 +21,21 @@ mod vault;
 
 use std::{net::SocketAddr, ops::Deref, sync::Arc, time::Duration};
 
-use borrowser_shared::{Result, db::Db, grpc::Exposure, sync::Tasks};
+use borrowser_shared::{Result, budget::Budget, db::Db, grpc::Exposure, seal::Key, sync::Tasks};
 
 use self::{
     borrow::{Registry, Slots},
+    egress::Ceiling,
     gateway::Gateway,
+    run::Scheduler,
     runtime_dir::RuntimeDir,
     sandbox::Sandbox,
 };
-pub use self::{sandbox::run_if_helper, settings::Settings, vault::VaultClient};
+pub use self::{key::KeySource, sandbox::run_if_helper, settings::Settings, vault::VaultClient};
 
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_harness.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/0001_harness.sql"), include_str!("../migrations/0002_runs.sql")];
+const BUDGET_BYTES: u32 = 16 << 20;
 /// How long borrows get to write back once the harness is told to stop.
 const DRAIN: Duration = Duration::from_secs(60);
 
@@ -35,8 +43,10 @@ const DRAIN: Duration = Duration::from_secs(60);
 pub struct Backends {
     pub db: Db,
     pub vault: VaultClient,
-    /// No other harness uses this database, so any that it lists is dead.
-    pub sole: bool,
+    pub key: KeySource,
+    /// It is one person's, on their own machine: no other harness uses this database, and
+    /// sessions may name any private host.
+    pub embedded: bool,
 }
 
 /// A handle to one replica.
@@ -53,6 +63,10 @@ pub struct Replica {
     gateway: Gateway,
     slots: Slots,
     borrows: Registry,
+    scheduler: Scheduler,
+    ceiling: Ceiling,
+    key: Key,
+    budget: Budget,
     tasks: Tasks,
 }
 
@@ -67,23 +81,32 @@ impl Deref for Harness {
 impl Harness {
     /// Migrates the database, cleans up after dead harnesses, and starts the CDP gateway.
     pub async fn open(backends: Backends, settings: Settings, exposure: &Exposure) -> Result<Self> {
-        let Backends { db, vault, sole } = backends;
+        let Backends { db, vault, key, embedded } = backends;
         db.migrate("harness_migrations", MIGRATIONS).await?;
-        let tasks = Tasks::default();
+        let (key, tasks) = (key.open(&db).await?, Tasks::default());
         let (runtime, dead) = RuntimeDir::claim(settings.runtime_dir.clone())?;
         let harness = Self(Arc::new(Replica {
             gateway: Gateway::listen(&settings, exposure, &tasks).await?,
             sandbox: Sandbox::new(&settings)?,
             slots: Slots::new(settings.max_browsers),
             borrows: Registry::default(),
+            scheduler: Scheduler::default(),
+            ceiling: settings.private_networks.clone().unwrap_or(if embedded {
+                Ceiling::Unlimited
+            } else {
+                Ceiling::Networks(Vec::new())
+            }),
+            key,
+            budget: Budget::new(BUDGET_BYTES),
             db,
             vault,
             settings,
             runtime,
             tasks,
         }));
-        harness.start_recovery(dead, sole).await?;
+        harness.start_recovery(dead, embedded).await?;
         harness.tasks.spawn(harness.clone().follow_removals());
+        harness.tasks.spawn(harness.clone().schedule_runs());
         Ok(harness)
     }
 
@@ -91,13 +114,14 @@ impl Harness {
         self.gateway.address
     }
 
-    pub fn has_borrows(&self) -> bool {
-        !self.borrows.is_empty()
+    pub fn is_idle(&self) -> bool {
+        self.borrows.is_empty() && self.scheduler.is_idle()
     }
 
-    /// Refuses new borrows, and ends the others with their write-backs.
+    /// Refuses new borrows, ends the others with their write-backs, and hands its runs back.
     pub async fn drain(&self) {
-        if tokio::time::timeout(DRAIN, self.borrows.drain()).await.is_err() {
+        let drained = async { tokio::join!(self.scheduler.drain(), self.borrows.drain()) };
+        if tokio::time::timeout(DRAIN, drained).await.is_err() {
             tracing::error!("stopping with write-backs that the vault has not taken");
         }
     }

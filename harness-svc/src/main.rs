@@ -9,11 +9,12 @@ use borrowser_shared::{
     process,
 };
 use clap::Parser;
-use harness_svc::{Backends, Harness, Settings, VaultClient};
+use harness_svc::{Backends, Harness, KeySource, Settings, VaultClient};
 use tokio_util::sync::CancellationToken;
 
-/// Serves Borrowser's harness. BORROWSER_DATABASE_URL says where its records are, and
-/// BORROWSER_VAULT_TOKEN is its identity; they hold secrets, so they have no flags.
+/// Serves Borrowser's harness. BORROWSER_DATABASE_URL says where its records are,
+/// BORROWSER_VAULT_TOKEN is its identity, and BORROWSER_HARNESS_KEY (from `vault-svc keygen`) seals
+/// its runs. They hold secrets, so they have no flags.
 #[derive(Parser)]
 #[command(version)]
 struct Args {
@@ -50,7 +51,8 @@ async fn serve(args: Args) -> Result<ExitCode> {
     let backends = Backends {
         vault: VaultClient::new(|| Link::to_url(&args.vault_url, &args.vault_tls), &token)?,
         db: Db::connect(&process::required("BORROWSER_DATABASE_URL")?).await?,
-        sole: false,
+        key: KeySource::Inline(process::required("BORROWSER_HARNESS_KEY")?.into()),
+        embedded: false,
     };
     let harness = Harness::open(backends, args.settings, &args.exposure).await?;
     let (signal, stop) = (process::stop_signal()?, CancellationToken::new());

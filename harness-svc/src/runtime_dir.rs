@@ -18,6 +18,7 @@ use borrowser_shared::{
 
 /// Chromium does not report a write that fails, so a disk this full is taken to have lost one.
 const FREE_BYTES_MIN: u64 = 1 << 20;
+const MEASURE_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub struct RuntimeDir {
     pub instance: InstanceId,
@@ -25,7 +26,7 @@ pub struct RuntimeDir {
     held: File,
 }
 
-/// One borrow's folder. [`Workdir::scrub`] it; dropping it scrubs too, but blocks.
+/// One borrow's or run's folder. [`Workdir::scrub`] it; dropping it scrubs too, but blocks.
 pub struct Workdir(PathBuf);
 
 impl RuntimeDir {
@@ -59,9 +60,15 @@ impl RuntimeDir {
     }
 
     pub fn workdir(&self, borrow: &BorrowId) -> Result<Workdir> {
-        let workdir = Workdir(self.path.join(borrow.as_str()));
+        let workdir = self.folder(borrow.as_str())?;
         create_private_dir(&workdir.profile())?;
         create_private_dir(&workdir.downloads())?;
+        Ok(workdir)
+    }
+
+    pub fn folder(&self, name: &str) -> Result<Workdir> {
+        let workdir = Workdir(self.path.join(name));
+        create_private_dir(&workdir.0)?;
         Ok(workdir)
     }
 
@@ -75,6 +82,10 @@ impl RuntimeDir {
 }
 
 impl Workdir {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn profile(&self) -> PathBuf {
         self.0.join("profile")
     }
@@ -94,6 +105,36 @@ impl Workdir {
             return Err(Error::disk_full("the harness's runtime folder (BORROWSER_RUNTIME_DIR)"));
         }
         Ok(())
+    }
+
+    /// The folder itself stays, because a script may have it mounted.
+    pub async fn empty_profile(&self) -> Result<()> {
+        for entry in fs::read_dir(self.profile())? {
+            let entry = entry?;
+            let remove = if entry.file_type()?.is_dir() {
+                remove_tree
+            } else {
+                |path: &Path| fs::remove_file(path)
+            };
+            tokio::task::spawn_blocking(move || remove(&entry.path())).await??;
+        }
+        Ok(())
+    }
+
+    /// Resolves once the folder takes more than `bytes_max`. A bind mount can have no quota.
+    pub async fn outgrows(&self, bytes_max: u64) {
+        loop {
+            tokio::time::sleep(MEASURE_INTERVAL).await;
+            let walk = walkdir::WalkDir::new(&self.0).into_iter().flatten();
+            let measure = move || {
+                walk.filter_map(|entry| entry.metadata().ok())
+                    .map(|file| file.blocks() * 512)
+                    .sum::<u64>()
+            };
+            if tokio::task::spawn_blocking(measure).await.is_ok_and(|bytes| bytes > bytes_max) {
+                return;
+            }
+        }
     }
 
     pub async fn scrub(self) {

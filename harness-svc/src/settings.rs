@@ -1,6 +1,9 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use borrowser_shared::clock::parse_positive;
+use bytesize::ByteSize;
+
+use crate::egress::Ceiling;
 
 /// What an operator can tune, embedded or in a fleet.
 #[derive(clap::Args, Clone)]
@@ -31,9 +34,35 @@ pub struct Settings {
     #[arg(long, env = "BORROWSER_BWRAP", default_value = "bwrap", value_name = "FILE")]
     pub bwrap: PathBuf,
     /// Run browsers with no sandbox, where they can reach this user's files and network
-    #[arg(long, env = "BORROWSER_NO_SANDBOX")]
+    #[arg(long, env = "BORROWSER_NO_SANDBOX", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_sandbox: bool,
     /// Where profiles are while they are lent [default: a folder in /dev/shm]
     #[arg(long, env = "BORROWSER_RUNTIME_DIR", value_name = "FOLDER")]
     pub runtime_dir: Option<PathBuf>,
+    /// The most that a browser's folder, or a sandbox's /work or /tmp, may hold
+    #[arg(long, env = "BORROWSER_SANDBOX_DISK", default_value = "1GiB", value_name = "SIZE")]
+    pub sandbox_disk: ByteSize,
+    /// The private networks that sessions may be given [default: all when embedded, else none]
+    #[arg(long, env = "BORROWSER_PRIVATE_NETWORKS", value_name = "CIDR,...", value_parser = parse_networks)]
+    pub private_networks: Option<Ceiling>,
+    /// How many runs execute at once; further runs queue
+    #[arg(long, env = "BORROWSER_MAX_RUNS", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=10_000))]
+    pub max_runs: u32,
+    /// How long a harness that has gone silent keeps its runs
+    #[arg(long, env = "BORROWSER_RUN_LEASE", default_value = "15s", value_name = "DURATION", value_parser = parse_positive)]
+    pub run_lease: Duration,
+    /// Folders that every step can read, such as a virtualenv; each one's bin goes on PATH
+    #[arg(long, env = "BORROWSER_STEP_MOUNTS", value_name = "FOLDER:...", value_delimiter = ':')]
+    pub step_mounts: Vec<PathBuf>,
+    /// How much of one step's stdout and stderr is kept
+    #[arg(long, env = "BORROWSER_MAX_STEP_LOG", default_value = "8MiB", value_name = "SIZE")]
+    pub max_step_log: ByteSize,
+    /// The most that /work/out may hold when a step ends
+    #[arg(long, env = "BORROWSER_MAX_RUN_OUTPUT", default_value = "256MiB", value_name = "SIZE")]
+    pub max_run_output: ByteSize,
+}
+
+fn parse_networks(text: &str) -> Result<Ceiling, ipnet::AddrParseError> {
+    let networks = text.split(',').map(str::trim).filter(|network| !network.is_empty());
+    networks.map(str::parse).collect::<Result<_, _>>().map(Ceiling::Networks)
 }

@@ -1,5 +1,7 @@
 """`login`, `borrow` and `fetch`: what is stored, when, and with which exit status."""
 
+import os
+import signal
 import tarfile
 from pathlib import Path
 
@@ -113,3 +115,12 @@ def test_a_reader_is_told_when_the_site_replaced_a_stored_cookie(
 
     assert ("--exclusive" in result.stderr) == warned
     assert any("--exclusive" in notice for notice in session.last_borrow()["notices"]) == warned
+
+
+def test_a_borrow_under_nohup_survives_a_hang_up(session: Session) -> None:
+    under_nohup = Cli(["nohup", *session.cli.argv], session.cli.env)
+    with under_nohup.hold("borrow", session.name) as loan:
+        loan.wait_until_lent()
+        os.kill(loan.process.pid, signal.SIGHUP)
+        assert session.last_borrow()["state"] == "active"
+        assert loan.end(0).status == 0

@@ -47,5 +47,6 @@ def test_an_upload_by_path_is_refused(session: Session, site: Site, tmp_path: Pa
     (tmp_path / "host.txt").write_text("on the host")
     with session.borrow() as loan, attach_page(loan.url, is_local=True) as page:
         page.goto(site.url("/files"))
-        with pytest.raises(Error, match="setFileInputFiles"):
-            page.get_by_label("File").set_input_files(tmp_path / "host.txt")
+        with pytest.raises(Error):
+            page.get_by_label("File").set_input_files(tmp_path / "host.txt", timeout=1000)
+        assert "is_local" in loan.process.stderr.wait_for("an upload was refused")

@@ -107,3 +107,20 @@ def test_contexts_at_once_share_the_login_and_close_apart(session: Session, site
         assert {cookie["name"] for cookie in second.cookies()} == {"account", "from"}
 
     assert "from=first" in session.fetch(site.url("/echo"))
+
+
+def test_a_new_context_has_its_workers_and_its_own_permissions(
+    session: Session, site: Site
+) -> None:
+    permission = "navigator.permissions.query({name: 'geolocation'}).then(p => p.state)"
+    with session.borrow() as loan, attach(loan.url) as browser:
+        with browser.new_context(permissions=["geolocation"]) as first:
+            page = first.new_page()
+            page.goto(site.url())
+            assert page.evaluate(permission) == "granted"
+            with first.expect_event("serviceworker") as started:
+                page.evaluate("navigator.serviceWorker.register('/worker.js')")
+            assert started.value.url == site.url("/worker.js")
+        page = browser.new_page()
+        page.goto(site.url())
+        assert page.evaluate(permission) == "prompt"

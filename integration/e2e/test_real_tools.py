@@ -2,6 +2,7 @@
 
 import json
 import stat
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -163,3 +164,15 @@ def test_an_imported_file_exports_as_a_profile(
 
     with plain_profile(unpack(archive)) as context:
         assert heading(context.new_page(), site.url()) == "Signed in"
+
+
+def test_the_folders_above_a_profile_may_have_any_name(
+    cli: Cli, profile: Path, tmp_path: Path
+) -> None:
+    sizes = []
+    for prefix in ("plain", "Cache/History"):
+        with tarfile.open(tmp_path / "packed.tar", "w") as archive:
+            for part in ("Cookies", "IndexedDB"):
+                archive.add(profile / "Default" / part, f"{prefix}/Default/{part}")
+        sizes.append(Session(cli).load(tmp_path / "packed.tar")["version"]["size_bytes"])
+    assert sizes[0] == sizes[1] > 1 << 20

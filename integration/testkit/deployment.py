@@ -90,6 +90,10 @@ class Deployment(ABC):
     def start(self) -> None: ...
 
     @abstractmethod
+    def issue_tokens(self) -> None:
+        """For a store that was restored from elsewhere, and does not know ours."""
+
+    @abstractmethod
     def vault_command(self) -> Cli:
         """The command that starts the vault, for tests of its refusal to."""
 
@@ -132,6 +136,9 @@ class Embedded(Deployment):
         self.harness = self._launch(argv, self._env)
         self.url = f"http://{self.harness.ready()['grpc']}"
 
+    def issue_tokens(self) -> None:
+        """The embedded server's owner needs none."""
+
     def vault_command(self) -> Cli:
         return Cli([binary("borrowser"), "serve"], self._env)
 
@@ -173,10 +180,22 @@ class Fleet(Deployment):
         self.key_file = self._folder / "master.keys"
         self.key_file.touch(mode=0o600)
         self.key_file.write_text(new_master_key())
-        self._server_env = self._env | {
+        defaults = {
+            "BORROWSER_HARNESS_KEY": new_master_key().strip(),
+            "BORROWSER_PRIVATE_NETWORKS": "127.0.0.0/8,::1/128",
+        }
+        self._server_env = (defaults | self._env) | {
             "BORROWSER_DATABASE_URL": self._database.url,
             "BORROWSER_LISTEN": "127.0.0.1:0",
         }
+        self._make_tokens()
+
+    def issue_tokens(self) -> None:
+        self.stop()
+        self._make_tokens()
+        self.start()
+
+    def _make_tokens(self) -> None:
         vault = self.vault_command()
         self._harness_token = vault.ok("token", "--role", "harness").strip()
         admin_token = vault.ok("token", "--role", "admin").strip()
@@ -219,7 +238,7 @@ class Fleet(Deployment):
         self.stop()
         self._database.drop()
         self._database.create()
-        run("pg_restore", "--dbname", self._database.url, folder / "dump").ok()
+        run("pg_restore", "--no-owner", "--dbname", self._database.url, folder / "dump").ok()
         shutil.copy(folder / "keys", self.key_file)
         self.start()
 

@@ -74,14 +74,16 @@ impl Error {
             PermissionDenied => Code::PermissionDenied,
             Unavailable => Code::Unavailable,
             Unspecified | Internal => Code::Internal,
-            NotFound | SessionNotFound | VersionNotFound | BorrowNotFound => Code::NotFound,
+            NotFound | SessionNotFound | VersionNotFound | BorrowNotFound | RunNotFound => {
+                Code::NotFound
+            }
             AlreadyExists | SessionExists => Code::AlreadyExists,
             TenantInUse | KeyInUse | KeyMissing | SessionNeedsLogin | SessionStale
             | ProfileInUse | ProfileSealed | SandboxUnavailable | BrowserStartFailed
-            | BrowserTooOld | RestoreFailed => Code::FailedPrecondition,
+            | BrowserTooOld | RestoreFailed | RunNotParked => Code::FailedPrecondition,
             PositionExpired => Code::OutOfRange,
             VersionConflict | WriterBusy | LockLost | BrowserCrashed | BrowserRefused
-            | HarnessLost => Code::Aborted,
+            | HarnessLost | StepFailed | StepTimeout | StepInterrupted | Rejected => Code::Aborted,
             PayloadTooLarge | DiskFull | QuotaExceeded | BrowsersBusy => Code::ResourceExhausted,
             DataDamaged => Code::DataLoss,
         }

@@ -28,6 +28,22 @@ pub fn parse_site(text: &str) -> Result<Url> {
     }
 }
 
+/// Reads an upstream proxy's URL. The error does not repeat it, since it may hold a password.
+pub fn parse_proxy(text: &str) -> Result<Url> {
+    let usable = |url: &Url| {
+        matches!(url.scheme(), "http" | "socks5" | "socks5h")
+            && HostRule::of_url(url).is_some_and(|server| server.port.is_some())
+            && matches!(url.path(), "" | "/")
+    };
+    Url::parse(text.trim()).ok().filter(usable).ok_or_else(|| {
+        error!(
+            InvalidArgument,
+            "the proxy is not valid; give http://HOST:PORT or socks5://HOST:PORT, with \
+             USER:PASSWORD@ before the host if need be, percent-encoded"
+        )
+    })
+}
+
 /// Whether the host is this machine by definition, with no look-up (RFC 6761).
 pub fn is_loopback(host: &Host) -> bool {
     match host {
@@ -75,7 +91,7 @@ impl HostRule {
     }
 
     pub fn of_url(url: &Url) -> Option<Self> {
-        Some(Self { host: url.host()?.to_owned(), port: url.port_or_known_default() })
+        Some(Self { host: Host::parse(url.host_str()?).ok()?, port: url.port_or_known_default() })
     }
 
     pub fn covers(&self, host: &Host, port: u16) -> bool {

@@ -131,6 +131,10 @@ id!(
     BorrowId, "borrow id"
 );
 id!(
+    /// Names a run, in the harness and in the versions that it stores.
+    RunId, "run id"
+);
+id!(
     /// Names one life of a harness process.
     InstanceId, "instance id"
 );
@@ -141,6 +145,11 @@ counter!(
 counter!(
     /// The fencing number: each grant of a session's writer lock takes the next one.
     Generation
+);
+
+counter!(
+    /// Fences a run's owner: each harness that takes the run takes the next number.
+    Claim
 );
 
 /// The tenant that always exists, and whose admins administer the deployment.

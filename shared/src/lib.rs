@@ -5,6 +5,7 @@ pub mod budget;
 pub mod cdp;
 pub mod clock;
 pub mod db;
+pub mod downloads;
 pub mod error;
 pub mod grpc;
 pub mod hosts;

@@ -87,3 +87,13 @@ pub fn required(variable: &str) -> Result<String> {
         crate::error!(InvalidArgument, "{variable} is not set; see docs/operations.md")
     })
 }
+
+/// Replaces a file of mode 0600 atomically and durably.
+pub fn replace_private_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+    staged.write_all(content)?;
+    staged.as_file().sync_all()?;
+    staged.persist(path)?;
+    fs::File::open(folder)?.sync_all()
+}

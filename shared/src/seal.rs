@@ -4,9 +4,13 @@
 //! safe if a nonce does repeat, which suits many replicas that share a key and no counter.
 
 use aes_gcm_siv::{AeadInOut, Aes256GcmSiv, KeyInit};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use zeroize::Zeroizing;
 
-use crate::{Result, error, secret::random_bytes};
+use crate::{
+    Result, error,
+    secret::{Secret, random_bytes},
+};
 
 const NONCE_BYTES: usize = 12;
 
@@ -36,6 +40,20 @@ impl Key {
 
     pub fn from_slice(bytes: &[u8]) -> Option<Self> {
         Some(Self(Box::new(Zeroizing::new(bytes.try_into().ok()?))))
+    }
+
+    /// Reads a key as operators keep it: 32 bytes in base64.
+    pub fn from_text(text: &str) -> Option<Self> {
+        Self::from_slice(&Zeroizing::new(STANDARD.decode(text.trim()).ok()?))
+    }
+
+    pub fn to_text(&self) -> Secret {
+        STANDARD.encode(self.expose()).into()
+    }
+
+    /// Names the key, so that a wrong one is known before anything is opened with it.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&self.derive("borrowser 1 master key id").expose()[..8])
     }
 
     pub fn expose(&self) -> &[u8; 32] {

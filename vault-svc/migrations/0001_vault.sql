@@ -33,6 +33,8 @@ CREATE TABLE sessions (
     name TEXT NOT NULL,
     request_id TEXT NOT NULL,
     policy BYTEA NOT NULL,
+    -- The upstream proxy's URL with its credentials, sealed under the data key.
+    sealed_proxy BYTEA,
     master_key_id TEXT NOT NULL REFERENCES master_keys (id),
     wrapped_key BYTEA NOT NULL,
     status BIGINT NOT NULL,
@@ -63,6 +65,7 @@ CREATE TABLE versions (
     created_by TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     borrow_id TEXT NOT NULL,
+    run_id TEXT NOT NULL,
     copy_of BIGINT NOT NULL,
     size_bytes BIGINT NOT NULL,
     added_bytes BIGINT NOT NULL,
@@ -101,6 +104,7 @@ CREATE TABLE pins (
     grant_digest TEXT UNIQUE,
     borrower TEXT,
     token_id TEXT,
+    run_id TEXT,
     purpose BIGINT,
     holder_digest TEXT,
     stored_version BIGINT NOT NULL DEFAULT 0

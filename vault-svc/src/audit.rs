@@ -3,7 +3,7 @@
 use borrowser_proto::{AuditEvent, ListAuditEventsRequest, ListAuditEventsResponse};
 use borrowser_shared::{
     Result,
-    auth::{Caller, Denial},
+    auth::{Caller, Report},
     clock, fail,
     ids::{DEFAULT_TENANT, Name, TenantId, Version},
     paging::Page,
@@ -92,13 +92,14 @@ impl Event {
 }
 
 impl Vault {
-    pub(crate) async fn record_denial(&self, denial: Denial) -> Result<()> {
-        let actor = denial
+    /// Records what the authentication layer or a harness reports.
+    pub(crate) async fn record_reported(&self, report: Report, denied: bool) -> Result<()> {
+        let actor = report
             .caller
             .as_ref()
             .map_or_else(|| Actor::named("anonymous"), |caller| Ok(caller.into()))?;
-        let event = Event::new(actor, &denial.action).detail(denial.detail);
-        Event { denied: true, session: denial.session, ..event }.record(self.db.write()).await
+        let event = Event::new(actor, &report.action).detail(report.detail);
+        Event { denied, session: report.session, ..event }.record(self.db.write()).await
     }
 
     pub(crate) async fn list_audit(

@@ -8,7 +8,7 @@ use borrowser_shared::{
     auth::Caller,
     clock::{self, DAY},
     error, fail,
-    ids::{BorrowId, SessionId, Version},
+    ids::{BorrowId, RunId, SessionId, Version},
     secret::Secret,
 };
 use sqlx::Row;
@@ -31,6 +31,7 @@ pub struct Loan {
     version: Version,
     wait: Duration,
     lifetime: Duration,
+    run: Option<RunId>,
 }
 
 /// An open borrow, as its grant shows it.
@@ -40,6 +41,7 @@ pub struct Grant {
     pub version: Version,
     pub borrower: Actor,
     pub purpose: Purpose,
+    pub run: Option<RunId>,
     pub holder_digest: Option<String>,
 }
 
@@ -62,6 +64,7 @@ impl Vault {
         let loan = Loan {
             id: BorrowId::parse(&request.borrow_id)?,
             session: session.id.clone(),
+            run: (!request.run_id.is_empty()).then(|| RunId::parse(&request.run_id)).transpose()?,
             purpose,
             persists,
             version: request.version.into(),
@@ -110,7 +113,7 @@ impl Vault {
         self.pin(&mut tx, &loan.id, &session, version, loan.lifetime).await?;
         sqlx::query(
             "UPDATE pins SET grant_digest = $2, borrower = $3, token_id = $4, purpose = $5,
-                holder_digest = $6 WHERE id = $1",
+                holder_digest = $6, run_id = $7 WHERE id = $1",
         )
         .bind(&loan.id)
         .bind(grant.digest())
@@ -118,9 +121,21 @@ impl Vault {
         .bind(&loan.caller.token)
         .bind(loan.purpose as i64)
         .bind(lock.map(|granted| granted.lease.owner.clone()))
+        .bind(&loan.run)
         .execute(&mut *tx)
         .await?;
-        let action = if loan.purpose == Purpose::Export { "export" } else { "borrow" };
+        let limit = sqlx::query_scalar("SELECT max_browsers FROM tenants WHERE id = $1");
+        let max_browsers: i64 = limit.bind(&session.tenant).fetch_one(&mut *tx).await?;
+        let proxy_url =
+            match session.sealed_proxy.clone().filter(|_| loan.purpose != Purpose::Export) {
+                Some(sealed) => self.cipher(&session)?.open_proxy(sealed)?,
+                None => String::new(),
+            };
+        let action = match loan.purpose {
+            Purpose::Unspecified => "borrow",
+            Purpose::Login => "login.open",
+            Purpose::Export => "export",
+        };
         let event = Event::new(&loan.caller, action).on(&session.name, version);
         event.detail(loan.id.as_str()).record(&mut *tx).await?;
         tx.commit().await?;
@@ -129,6 +144,8 @@ impl Vault {
             session: Some(session.to_proto()),
             version: version.get(),
             lease: lock.map(|granted| granted.proof.clone()),
+            proxy_url,
+            max_browsers: max_browsers as u32,
         })
     }
 
@@ -143,6 +160,7 @@ impl Vault {
         let session = Session::by_id(self.db.read(), &row.try_get("session_id")?).await?;
         Ok(Grant {
             borrow: row.try_get("id")?,
+            run: row.try_get("run_id")?,
             version: row.try_get("version")?,
             borrower: Actor {
                 tenant: session.tenant.clone(),
@@ -195,18 +213,26 @@ impl Vault {
 impl Loan {
     /// The version to lend, if the session's status allows this purpose.
     fn version_of(&self, session: &Session) -> Result<Version> {
-        let name = &session.name;
-        match (self.purpose, session.status) {
-            (Purpose::Export, _) => version_to_read(session, self.version),
-            (Purpose::Login, _) | (_, SessionStatus::Ready) => Ok(session.active),
-            (_, SessionStatus::Stale) => fail!(
-                SessionStale,
-                "version {} of '{name}' was reported as signed out; {}",
-                session.active,
-                how_to_sign_in(session)
-            ),
-            _ => Err(needs_login(session)),
+        match self.purpose {
+            Purpose::Export => version_to_read(session, self.version),
+            Purpose::Login => Ok(session.active),
+            Purpose::Unspecified => check_ready(session).map(|()| session.active),
         }
+    }
+}
+
+pub fn check_ready(session: &Session) -> Result<()> {
+    let (name, version) = (&session.name, session.active);
+    match session.status {
+        SessionStatus::Ready => Ok(()),
+        SessionStatus::Stale => {
+            fail!(
+                SessionStale,
+                "version {version} of '{name}' was reported as signed out; {}",
+                how_to_sign_in(session)
+            )
+        }
+        _ => Err(needs_login(session)),
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     client::Client,
     import, loan,
     output::Output,
+    runs,
 };
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -55,9 +56,13 @@ async fn call(client: &Client, output: Output, command: ClientCommand) -> Result
             let terms = StartBorrow { persist, ..loan::terms(name, &limits) };
             return fetch::run(client, output, terms, &url, screenshot).await;
         }
+        Run { file, session, detach } => {
+            return runs::start(client.clone(), output, file, session, detach).await;
+        }
+        Runs(command) => runs::manage(client.clone(), output, command).await,
         Doctor => doctor::run(client, output).await,
-        Create { name, policy } => sessions::create(client, output, name, policy.into()).await,
-        Set { name, policy } => sessions::set(client, output, name, policy.into()).await,
+        Create { name, policy } => sessions::create(client, output, name, policy.try_into()?).await,
+        Set { name, policy } => sessions::set(client, output, name, policy.try_into()?).await,
         Ls => sessions::list(client, output).await,
         Show { name } => sessions::show(client, output, name).await,
         Rm { name, yes } => sessions::remove(client, output, name, yes).await,

@@ -45,11 +45,17 @@ pub async fn connect() -> Result<Link> {
             Reason::from_str_name(reason).unwrap_or(Reason::Internal),
             message.into(),
         )),
-        _ => fail!(
-            Internal,
-            "the embedded server did not start; see {}, or run `borrowser serve`",
-            log_path.display()
-        ),
+        _ => {
+            // Such as a setting that it could not parse.
+            let log = std::fs::read_to_string(&log_path).unwrap_or_default();
+            let why = log
+                .lines()
+                .rev()
+                .take(5)
+                .find_map(|line| line.strip_prefix("error: "))
+                .unwrap_or("it gave no reason");
+            fail!(Internal, "the embedded server did not start ({why}); see {}", log_path.display())
+        }
     }
 }
 

@@ -128,7 +128,8 @@ async fn open_services(
     let backends = harness_svc::Backends {
         db: Db::open_file(&home.file("harness.db")).await?,
         vault: VaultClient::new(|| Ok(link.clone()), &tokens.harness)?,
-        sole: true,
+        key: harness_svc::KeySource::ManagedFile(home.file("harness.key")),
+        embedded: true,
     };
     Ok((vault, Harness::open(backends, args.harness.clone(), &args.exposure).await?))
 }
@@ -182,7 +183,7 @@ impl Calls {
         loop {
             self.0.closed().await;
             let called = tokio::time::timeout(period, self.0.subscribe().changed()).await.is_ok();
-            if !called && !harness.has_borrows() {
+            if !called && harness.is_idle() {
                 return;
             }
         }

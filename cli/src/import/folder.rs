@@ -18,7 +18,8 @@ pub(super) fn pack(folder: &Path) -> Result<Source> {
         fail!(
             ProfileInUse,
             "a browser has {} open, so its files are incomplete; close the browser, or capture it \
-             as it runs with `import --from-cdp`",
+             as it runs with `import --from-cdp`. If that browser is gone, delete the link \
+             SingletonLock",
             folder.display()
         );
     }

@@ -14,14 +14,12 @@ use borrowser_shared::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
 
 use crate::{
     args::ImportArgs,
-    client::Client,
-    output::{self, Output, count},
+    client::{Client, upload},
+    output::{Output, count},
     views,
 };
 
@@ -46,7 +44,9 @@ pub async fn run(client: &Client, output: Output, args: ImportArgs) -> Result<()
         request_id: RequestId::generate().to_string(),
         ..ImportVersionRequest::default()
     };
-    let mut imported = upload(client, header, source.content, source.size).await?;
+    let piece = |data, last| ImportVersionRequest { data, last, ..Default::default() };
+    let call = async |messages| client.versions().import_version(messages).await;
+    let mut imported = upload(header, source.content, source.size, piece, call).await?;
     imported.skipped.extend(source.skipped);
     if args.from_cdp.is_some() {
         imported.kind = "running browser".into();
@@ -101,34 +101,6 @@ impl Source {
     }
 }
 
-async fn upload(
-    client: &Client,
-    header: ImportVersionRequest,
-    mut content: BoxStream<'static, Result<Bytes>>,
-    size: Option<u64>,
-) -> Result<ImportVersionResponse> {
-    let (messages, to_send) = mpsc::channel(4);
-    let sending = async move {
-        let bar = output::progress("importing", size);
-        let _ = messages.send(header).await;
-        while let Some(data) = content.try_next().await? {
-            bar.inc(data.len() as u64);
-            if messages.send(ImportVersionRequest { data, ..Default::default() }).await.is_err() {
-                break;
-            }
-        }
-        let _ = messages.send(ImportVersionRequest { last: true, ..Default::default() }).await;
-        Ok(())
-    };
-    // The vault may refuse long before the end, and then the rest is not read.
-    let mut versions = client.versions();
-    tokio::select! {
-        biased;
-        Err(error) = sending => Err(error),
-        reply = versions.import_version(ReceiverStream::new(to_send)) => Ok(reply?.into_inner()),
-    }
-}
-
 fn report(output: Output, imported: ImportVersionResponse) {
     let ImportVersionResponse { session, version, kind, cookies, origins, files, skipped } =
         imported;
@@ -142,17 +114,22 @@ fn report(output: Output, imported: ImportVersionResponse) {
         "files": files,
         "skipped": skipped.iter().map(|left| json!({"what": left.what, "why": left.why})).collect::<Vec<_>>(),
     });
-    let rest = if files > 0 {
-        count(files, "file")
-    } else {
-        format!("the storage of {}", count(origins, "origin"))
-    };
     let mut text = format!(
-        "imported version {} of '{}' ({kind}): {} and {rest}",
+        "imported version {} of '{}' ({kind}): {}",
         version.number,
         session.name,
         count(cookies, "cookie")
     );
+    if files > 0 {
+        text += &format!(" and {}", count(files, "file"));
+    } else if origins > 0 {
+        text += &format!(" and the storage of {}", count(origins, "origin"));
+    }
+    if let Some(policy) = session.policy.as_ref().filter(|policy| policy.site.is_empty()) {
+        let hosts =
+            policy.allow_hosts.iter().map(|host| format!(" and {host}")).collect::<String>();
+        text += &format!("\nit has no --site, so its browsers reach public addresses{hosts}");
+    }
     for Skipped { what, why } in skipped {
         text += &format!("\nskipped {what}: {why}");
     }

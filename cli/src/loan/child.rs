@@ -110,22 +110,33 @@ mod signals {
     const FORWARDED: [Number; 6] =
         [Number::INT, Number::TERM, Number::HUP, Number::QUIT, Number::USR1, Number::USR2];
 
-    pub struct Signals(Vec<Handler>);
+    pub struct Signals(Vec<(Number, Handler)>);
     pub struct Signal(Number);
 
     impl Signals {
         pub fn catch() -> std::io::Result<Self> {
-            FORWARDED
-                .iter()
-                .map(|number| signal(SignalKind::from_raw(number.as_raw())))
-                .collect::<Result<_, _>>()
+            let caught =
+                FORWARDED.into_iter().filter(|number| *number != Number::HUP || !is_under_nohup());
+            caught
+                .map(|number| Ok((number, signal(SignalKind::from_raw(number.as_raw()))?)))
+                .collect::<std::io::Result<_>>()
                 .map(Self)
         }
 
         pub async fn next(&mut self) -> Signal {
-            let arrivals = self.0.iter_mut().map(|handler| Box::pin(handler.recv()));
-            Signal(FORWARDED[futures::future::select_all(arrivals).await.1])
+            let arrivals = self.0.iter_mut().map(|(_, handler)| Box::pin(handler.recv()));
+            let arrived = futures::future::select_all(arrivals).await.1;
+            Signal(self.0[arrived].0)
         }
+    }
+
+    /// A handler would undo `nohup`, for this process and for the command. Only Linux tells.
+    fn is_under_nohup() -> bool {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        ignored.is_some_and(|mask| mask & 1 << (Number::HUP.as_raw() - 1) != 0)
     }
 
     impl Signal {

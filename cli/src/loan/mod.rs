@@ -1,7 +1,6 @@
 //! The client's side of a borrow.
 
 mod child;
-mod downloads;
 mod stream;
 
 use borrowser_proto::{Borrow, BorrowOutcome, BorrowReady, EndCause, StartBorrow, Verdict};
@@ -65,6 +64,7 @@ fn report(borrow: &Borrow) {
         EndCause::LeaseExpired => "because the harness heard no heartbeat from this command",
         EndCause::LockLapsed => "because its writer lock could not be renewed",
         EndCause::SessionRemoved => "because its session was removed",
+        EndCause::DiskLimit => "because its profile and downloads outgrew BORROWSER_SANDBOX_DISK",
         EndCause::Shutdown => "because the harness is stopping",
         EndCause::Unspecified | EndCause::Client | EndCause::BrowserExited => "",
     };

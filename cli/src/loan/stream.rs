@@ -6,7 +6,9 @@ use borrowser_proto::{
     Borrow, BorrowHeartbeat, BorrowReady, BorrowRequest, StartBorrow, Transfer, Verdict,
     borrow_request::Action, borrow_response::Event,
 };
-use borrowser_shared::{Result, error, fail, grpc::next_message, sync::Backoff};
+use borrowser_shared::{
+    Result, downloads::Downloads, error, fail, grpc::next_message, sync::Backoff,
+};
 use indicatif::ProgressBar;
 use tokio::{
     sync::{mpsc, watch},
@@ -14,7 +16,6 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::downloads::Downloads;
 use crate::{client::Client, output};
 
 /// How long a remote harness may be out of reach. The embedded one is either there or dead.
@@ -104,7 +105,7 @@ impl Follower {
         let silence =
             if self.client.url.is_some() { period * MISSED_HEARTBEATS_MAX } else { Duration::MAX };
         let listening = async {
-            let mut downloads = Downloads::default();
+            let mut downloads = Downloads::new(dirs::download_dir());
             loop {
                 self.last_heard = Instant::now();
                 let message = timeout(silence, next_message(&mut events)).await;

@@ -22,7 +22,7 @@ pub struct Live {
     pub(super) session: OnceLock<String>,
     pub(super) courier: mpsc::Sender<Delivery>,
     /// Whichever stream is attached takes the downloads from here.
-    pub deliveries: tokio::sync::Mutex<mpsc::Receiver<Delivery>>,
+    pub(super) deliveries: tokio::sync::Mutex<mpsc::Receiver<Delivery>>,
     /// Counts attachments, so that an older stream gives way to a newer one.
     pub attachments: watch::Sender<u64>,
     view: watch::Sender<View>,
@@ -80,6 +80,18 @@ impl Live {
     /// The first request decides.
     pub fn request_end(&self, cause: EndCause, verdict: Verdict) {
         self.end.send_modify(|end| *end = end.or(Some(Ending { cause, verdict })));
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.end.borrow().is_some()
+    }
+
+    pub fn note_end(&self, cause: EndCause) {
+        self.update(|view| view.borrow.set_end_cause(cause));
+    }
+
+    pub fn has_courier(&self) -> bool {
+        self.deliveries.try_lock().is_err()
     }
 
     /// Says something once, however often it happens.

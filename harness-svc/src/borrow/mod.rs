@@ -1,71 +1,33 @@
 //! Borrows: starting, finding and ending them.
 //!
-//! Each runs as a task of its own (`lifecycle`), so it outlives any stream. Streams only watch
-//! its `Live` state and pass on what the client says.
+//! A client's borrow runs as a task of its own, so it outlives any stream. Streams only watch its
+//! `Live` state and pass on what the client says.
 
+mod courier;
 mod lifecycle;
 mod live;
+mod loan;
 mod records;
 mod recovery;
 mod registry;
 mod slots;
+mod terms;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use borrowser_proto::{Borrow, BorrowState, EndCause, Role, StartBorrow, Verdict};
-use borrowser_shared::{
-    Error, Result,
-    auth::Caller,
-    clock::{self, DAY},
-    error, fail,
-    ids::{BorrowId, Name, RequestId},
-};
+use borrowser_shared::{Result, auth::Caller, error, fail, ids::RequestId};
 
 use self::records::Record;
 pub use self::{
-    live::{Live, View},
+    courier::Recipient,
+    live::{Ending, Live, View},
+    loan::{Lent, Loan, Stop},
     registry::Registry,
     slots::Slots,
+    terms::{Terms, WAIT_DEFAULT},
 };
 use crate::Harness;
-
-pub const WAIT_DEFAULT: Duration = Duration::from_secs(5 * 60);
-const IDLE_DEFAULT: Duration = Duration::from_secs(30 * 60);
-const LIFETIME_DEFAULT: Duration = Duration::from_secs(4 * 60 * 60);
-
-/// What a borrow was asked to be.
-pub struct Terms {
-    session: Name,
-    persist: bool,
-    login: bool,
-    wait: Duration,
-    idle_timeout: Duration,
-    max_lifetime: Duration,
-    deliver_downloads: bool,
-}
-
-impl Terms {
-    fn parse(caller: &Caller, start: &StartBorrow) -> Result<Self> {
-        let session = caller.session_name(&start.name)?;
-        if start.login {
-            caller
-                .require_role(Role::Operator, "signing in")
-                .map_err(|denied| denied.with("session", &session))?;
-        }
-        let duration = |field, value, default| {
-            Ok::<_, Error>(clock::from_proto(field, value, DAY)?.unwrap_or(default))
-        };
-        Ok(Self {
-            session,
-            persist: start.persist,
-            login: start.login,
-            wait: duration("--wait", start.wait, WAIT_DEFAULT)?,
-            idle_timeout: duration("--idle-timeout", start.idle_timeout, IDLE_DEFAULT)?,
-            max_lifetime: duration("--max-lifetime", start.max_lifetime, LIFETIME_DEFAULT)?,
-            deliver_downloads: start.deliver_downloads,
-        })
-    }
-}
 
 impl Harness {
     pub(crate) async fn start_borrow(
@@ -73,26 +35,16 @@ impl Harness {
         caller: Caller,
         start: &StartBorrow,
     ) -> Result<Arc<Live>> {
-        let (terms, request) =
-            (Terms::parse(&caller, start)?, RequestId::parse(&start.request_id)?);
-        let id = BorrowId::generate();
-        let borrow = Borrow {
-            id: id.to_string(),
-            session: terms.session.to_string(),
-            borrower: caller.name.to_string(),
-            persist: terms.persist || terms.login,
-            state: BorrowState::Queued.into(),
-            create_time: Some(clock::timestamp(clock::now())),
-            ..Borrow::default()
-        };
-        let live = Arc::new(Live::new(id, borrow));
-        let registration = self.borrows.register(&live)?;
+        let terms = Terms::of_client(&caller, start, self.settings.borrow_lease)?;
+        let request = RequestId::parse(&start.request_id)?;
+        let (live, registration) = self.new_borrow(&caller, &terms)?;
         if let Some(earlier) = self.insert_record(&caller, &request, &live).await? {
             return self.live_or_ended(earlier);
         }
         let (harness, running) = (self.clone(), live.clone());
         self.tasks.spawn(async move {
-            harness.run_borrow(&caller, &terms, &running).await;
+            let result = harness.lend_once(&caller, &terms, &running).await;
+            harness.end_borrow_with(&running, result).await;
             drop(registration);
         });
         Ok(live)
@@ -101,8 +53,11 @@ impl Harness {
     /// Attaching yields the CDP URL, so it takes the very token that started the borrow.
     pub(crate) async fn attach_borrow(&self, caller: &Caller, id: &str) -> Result<Arc<Live>> {
         let record = self.record(caller, id).await?;
-        if record.token != caller.token {
-            fail!(PermissionDenied, "another token started borrow {id}; take a borrow of your own");
+        if record.token != caller.token || !record.borrow.run_id.is_empty() {
+            fail!(
+                PermissionDenied,
+                "a run or another token started borrow {id}; take a borrow of your own"
+            );
         }
         self.live_or_ended(record)
     }

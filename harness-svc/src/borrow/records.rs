@@ -33,7 +33,7 @@ impl Record {
 
 impl Harness {
     /// Returns the earlier borrow instead if the request is a repeat.
-    pub(super) async fn insert_record(
+    pub(crate) async fn insert_record(
         &self,
         caller: &Caller,
         request: &RequestId,

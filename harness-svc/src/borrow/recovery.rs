@@ -58,7 +58,8 @@ impl Harness {
     }
 
     async fn recover(&self) {
-        if let Err(error) = self.close_orphans().await {
+        // In this order, since closing the orphans forgets the dead instances.
+        if let Err(error) = self.tidy_runs().await.and(self.close_orphans().await) {
             tracing::warn!(%error, "recovery failed, and will be tried again");
         }
     }

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use borrowser_shared::{Error, Result, auth::Caller, error, ids::BorrowId};
+use borrowser_shared::{
+    Error, Result, error,
+    ids::{BorrowId, TenantId},
+};
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},
@@ -44,18 +47,18 @@ impl Harness {
     /// The seat is held until the borrow's record ends.
     pub(super) async fn take_seat(
         &self,
-        caller: &Caller,
+        tenant: &TenantId,
+        max: u32,
         id: &BorrowId,
         deadline: Instant,
         on_wait: impl Fn(String),
     ) -> Result<()> {
-        let max = caller.max_browsers;
         let cap = format!(
             "the tenant runs at most {max} at once (`borrowser tenant set --max-browsers`)"
         );
         loop {
             let freed = self.slots.seat_freed.notified();
-            if max == 0 || self.try_seat(caller, id).await? {
+            if max == 0 || self.try_seat(tenant, max, id).await? {
                 return Ok(());
             }
             if Instant::now() >= deadline {
@@ -66,13 +69,13 @@ impl Harness {
         }
     }
 
-    async fn try_seat(&self, caller: &Caller, id: &BorrowId) -> Result<bool> {
+    async fn try_seat(&self, tenant: &TenantId, max: u32, id: &BorrowId) -> Result<bool> {
         loop {
             let taken = sqlx::query_scalar(
                 "SELECT seat FROM borrows WHERE tenant_id = $1 AND seat IS NOT NULL ORDER BY seat",
             );
-            let taken: Vec<i64> = taken.bind(&caller.tenant).fetch_all(self.db.read()).await?;
-            if taken.len() >= caller.max_browsers as usize {
+            let taken: Vec<i64> = taken.bind(tenant).fetch_all(self.db.read()).await?;
+            if taken.len() >= max as usize {
                 return Ok(false);
             }
             let free = (0..).zip(&taken).take_while(|(seat, taken)| seat == *taken).count() as i64;

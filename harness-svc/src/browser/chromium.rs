@@ -7,7 +7,7 @@ use std::{
 
 use borrowser_shared::{Result, error};
 
-use crate::{egress::NOWHERE, sandbox::PROXY_PORT};
+use crate::{egress::NOWHERE, sandbox::PROXY_ADDRESS};
 
 /// The binaries themselves: those on PATH are shell wrappers that add a distribution's flags.
 const USUAL_PLACES: &[&str] = &[
@@ -72,6 +72,12 @@ pub fn find(configured: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
+/// The folder of each Chromium that we know of on this machine.
+pub fn installations(configured: Option<&Path>) -> impl Iterator<Item = PathBuf> {
+    let binaries = USUAL_PLACES.iter().map(Path::new).chain(configured);
+    binaries.filter_map(|binary| Some(binary.canonicalize().ok()?.parent()?.to_owned()))
+}
+
 pub fn arguments(profile: &Path, sandboxed: bool) -> Vec<OsString> {
     let mut flags: Vec<String> = FLAGS.iter().map(ToString::to_string).collect();
     // These services ignore the flags above.
@@ -81,7 +87,7 @@ pub fn arguments(profile: &Path, sandboxed: bool) -> Vec<OsString> {
     );
     flags.extend(if sandboxed {
         [
-            format!("--proxy-server=socks5://127.0.0.1:{PROXY_PORT}"),
+            format!("--proxy-server=socks5://{PROXY_ADDRESS}"),
             "--proxy-bypass-list=<-loopback>".into(),
         ]
     } else {

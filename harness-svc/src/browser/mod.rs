@@ -4,6 +4,7 @@ mod chromium;
 mod origins;
 mod process;
 mod profile;
+mod requests;
 mod session_storage;
 
 use std::sync::Arc;
@@ -18,12 +19,19 @@ use borrowser_shared::{
 use serde_json::{Value, json};
 
 pub use self::{
+    chromium::installations,
     origins::origins_with_storage,
-    process::crashed,
+    process::{crashed, tail},
     profile::{Materializer, Tree},
+    requests::Requests,
 };
 use self::{process::Process, session_storage::SessionStorages};
-use crate::{Harness, egress::Egress, gateway::Hub, runtime_dir::Workdir};
+use crate::{
+    Harness,
+    egress::Egress,
+    gateway::{Borrower, Hub},
+    runtime_dir::Workdir,
+};
 
 const BLANK: &str = "about:blank";
 
@@ -94,13 +102,19 @@ impl Browser {
     }
 
     /// Makes the browser ready for clients: one blank tab, and sessionStorage for every tab.
-    pub async fn present(&mut self, overlay: &Overlay, workdir: &Workdir) -> Result<Hub> {
+    pub async fn present(
+        &mut self,
+        overlay: &Overlay,
+        workdir: &Workdir,
+        borrower: Borrower,
+    ) -> Result<Hub> {
         let cdp = self.process.cdp.clone();
         let hub = Hub::new(
             &cdp,
             self.process.switchboard.clone(),
             workdir.downloads(),
             &self.process.downloads_inside,
+            borrower,
         )
         .await?;
         self.session_storages =
@@ -144,7 +158,8 @@ fn restore_failed(origin: &str, cause: Error) -> Error {
     }
     error!(
         RestoreFailed,
-        "the browser refused the stored data of {origin} ({}); import a sound file, or roll back",
+        "the browser refused the stored data of {origin} ({}); import a sound file, \
+         roll back, or remove the session and sign in again",
         cause.message
     )
 }

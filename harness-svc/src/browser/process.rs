@@ -56,7 +56,7 @@ impl Process {
         let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
         let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
         let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on());
-        let mut confined = sandbox.spawn(&program, arguments, &[&profile, &downloads])?;
+        let mut confined = sandbox.spawn_browser(&program, arguments, &[&profile, &downloads])?;
         let stderr = AbortOnDropHandle::new(tokio::spawn(tail(confined.child.stderr.take())));
         let listener = timeout(START_TIMEOUT, sandbox.proxy_listener(&confined)).await;
 
@@ -155,7 +155,8 @@ async fn carry(
     cdp.close();
 }
 
-async fn tail(stderr: Option<ChildStderr>) -> String {
+/// The last words that a program wrote, on one line.
+pub async fn tail(stderr: Option<ChildStderr>) -> String {
     let Some(mut stderr) = stderr else { return String::new() };
     let (mut kept, mut buffer) = (Vec::new(), [0; 4096]);
     while let Ok(read @ 1..) = stderr.read(&mut buffer).await {

@@ -88,7 +88,12 @@ impl SessionStorages {
             let follower = follower.clone();
             move |event| follower.on_event(event)
         });
-        cdp.run(None, "Target.setAutoAttach", auto_attach(json!([{"type": "page"}]))).await?;
+        cdp.run(
+            None,
+            "Target.setAutoAttach",
+            auto_attach(json!([{"type": "page"}, {"type": "service_worker"}])),
+        )
+        .await?;
         Ok(Self { follower, _observer: observer })
     }
 
@@ -112,9 +117,7 @@ impl SessionStorages {
 impl Follower {
     fn on_event(self: &Arc<Self>, event: &Event) {
         match (event.method, event.session) {
-            ("Target.attachedToTarget", parent) => {
-                self.on_attached(parent, event.parse().unwrap_or_default())
-            }
+            ("Target.attachedToTarget", _) => self.on_attached(event.parse().unwrap_or_default()),
             ("Target.detachedFromTarget", _) => {
                 let detached: Value = event.parse().unwrap_or_default();
                 lock(&self.state).tabs.remove(detached["sessionId"].as_str().unwrap_or_default());
@@ -131,15 +134,14 @@ impl Follower {
     }
 
     /// The target waits for us, and these commands reach it before any client hears of it.
-    fn on_attached(self: &Arc<Self>, parent: Option<&str>, attached: Value) {
+    fn on_attached(self: &Arc<Self>, attached: Value) {
         let (session, target) = (attached["sessionId"].as_str(), &attached["targetInfo"]);
         let Some(id) =
             session.filter(|_| target["type"] != "browser" && target["targetId"] != *self.keeper)
         else {
             return;
         };
-        let has_storage = matches!(target["type"].as_str(), Some("page" | "iframe"));
-        if has_storage {
+        if matches!(target["type"].as_str(), Some("page" | "iframe")) {
             self.cdp.send(session, "DOMStorage.enable", json!({}));
             self.cdp.send(session, "Page.enable", json!({}));
             let frames_and_workers = json!([{"type": "service_worker", "exclude": true}, {}]);
@@ -148,13 +150,7 @@ impl Follower {
             state.tabs.insert(id.to_owned(), Tab::default());
             self.reseed(&mut state, id);
         }
-        let (cdp, parent, detach) =
-            (self.cdp.clone(), parent.map(str::to_owned), json!({"sessionId": id}));
-        self.cdp.send_then(session, "Runtime.runIfWaitingForDebugger", json!({}), move |_| {
-            if !has_storage {
-                cdp.send(parent.as_deref(), "Target.detachFromTarget", detach);
-            }
-        });
+        self.cdp.send(session, "Runtime.runIfWaitingForDebugger", json!({}));
     }
 
     fn on_change(self: &Arc<Self>, tab: &str, change: &Change) {

@@ -18,6 +18,12 @@ pub enum Answer {
     Unreachable = 4,
 }
 
+/// No HTTP request starts with this byte.
+pub async fn is_spoken_by(client: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    client.peek(&mut first).await.map(|_| first == [VERSION])
+}
+
 pub async fn read_request(client: &mut TcpStream) -> io::Result<(Host, u16)> {
     let invalid = || io::Error::from(io::ErrorKind::InvalidData);
     let [VERSION, methods] = read(client).await? else { return Err(invalid()) };

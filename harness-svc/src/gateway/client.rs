@@ -12,16 +12,19 @@ use tokio::sync::{Semaphore, broadcast::error::RecvError, mpsc};
 
 use super::{
     Hub,
-    contexts::Contexts,
-    downloads::Wish,
+    contexts::{Context, Contexts},
+    downloads::{Downloads, Wish},
     hub::target_id,
     switchboard::{Line, Queued, split_session},
 };
+use crate::sandbox::PROXY_ADDRESS;
 
 /// Commands that the pipe has not taken yet.
 const UNWRITTEN_MAX: usize = 16;
 const DOWNLOAD_EVENTS_MAX: usize = 256;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+const UPLOAD_BY_PATH: &str = "A borrowed browser cannot see your files, so send their content \
+    instead of their paths. Playwright does unless it is given is_local=True.";
 const SERVER_ERROR: i32 = -32000;
 const SESSION_NOT_FOUND: i32 = -32001;
 const INVALID_REQUEST: i32 = -32600;
@@ -82,8 +85,9 @@ pub(super) async fn serve(socket: WebSocket, hub: &Hub) {
 
 impl Client<'_> {
     async fn relay(&mut self) -> Result<()> {
-        let downloads = &self.hub.downloads;
-        let (mut download_events, mut passing_on) = (downloads.subscribe(), FuturesOrdered::new());
+        let hub = self.hub;
+        let (mut download_events, mut passing_on) =
+            (hub.downloads.subscribe(), FuturesOrdered::new());
         loop {
             tokio::select! {
                 // The browser's messages first: a download's frame is announced before it is.
@@ -95,7 +99,7 @@ impl Client<'_> {
                     Some(Ok(_)) => {}
                 },
                 event = download_events.recv(), if passing_on.len() < DOWNLOAD_EVENTS_MAX => match (event, &self.wish) {
-                    (Ok(event), Some(wish)) => passing_on.push_back(downloads.pass_on(event, wish.clone())),
+                    (Ok(event), Some(wish)) => passing_on.push_back(Downloads::pass_on(event, wish.clone(), &hub.borrower)),
                     (Err(RecvError::Closed), _) => return Ok(()),
                     _ => {}
                 },
@@ -127,7 +131,10 @@ impl Client<'_> {
         let is_special = ["Browser.", "Target.", "Storage."]
             .iter()
             .any(|domain| command.method.starts_with(domain))
-            || matches!(&*command.method, "Page.setDownloadBehavior" | "DOM.setFileInputFiles");
+            || matches!(
+                &*command.method,
+                "Page.close" | "Page.setDownloadBehavior" | "DOM.setFileInputFiles"
+            );
         let Some(mut params) =
             is_special.then(|| serde_json::from_str::<Value>(raw).ok()).flatten()
         else {
@@ -163,19 +170,34 @@ impl Client<'_> {
         let cdp = &self.hub.cdp;
         Ok(Some(match (&*command.method, context) {
             ("Browser.close", _) => json!({}),
+            ("Target.closeTarget" | "Page.close", _) => {
+                self.hub.replies_are_in().await;
+                return Ok(None);
+            }
+            ("Browser.grantPermissions" | "Browser.setPermission", Some(context)) => {
+                self.contexts.note_permission(&context);
+                return Ok(None);
+            }
             ("Browser.setDownloadBehavior" | "Page.setDownloadBehavior", _) => {
                 self.wish = Some(Wish::new(params, command.session_id).after(self.wish.take()));
                 json!({})
             }
-            ("DOM.setFileInputFiles", _) if params["files"] != json!([]) => fail!(
-                InvalidArgument,
-                "A borrowed browser cannot see your files, so send their content instead of their \
-                 paths. Playwright does unless it is given is_local=True."
-            ),
-            ("Target.createBrowserContext", _) if params["proxyServer"].is_string() => fail!(
-                InvalidArgument,
-                "Every context of a borrow shares one login and one network, so none can have a proxy of its own."
-            ),
+            ("DOM.setFileInputFiles", _) if params["files"] != json!([]) => {
+                // Playwright swallows the error and retries until its timeout.
+                (self.hub.borrower.notice)(format!("an upload was refused. {UPLOAD_BY_PATH}"));
+                fail!(InvalidArgument, "{UPLOAD_BY_PATH}")
+            }
+            // A script names its own proxy so that Playwright's `page.request` uses it.
+            ("Target.createBrowserContext", _)
+                if params["proxyServer"]
+                    .as_str()
+                    .is_some_and(|proxy| proxy != format!("http://{PROXY_ADDRESS}")) =>
+            {
+                fail!(
+                    InvalidArgument,
+                    "The contexts of a borrow share one network. Give the session a proxy with --proxy."
+                )
+            }
             ("Target.createBrowserContext", _) => {
                 let full = || {
                     error!(
@@ -186,7 +208,11 @@ impl Client<'_> {
                 json!({"browserContextId": self.contexts.create().ok_or_else(full)?})
             }
             ("Target.disposeBrowserContext", Some(context)) => {
-                self.hub.close_pages(self.contexts.dispose(&context)).await;
+                let Context { pages, has_permissions } = self.contexts.dispose(&context);
+                self.hub.close_pages(pages).await;
+                if has_permissions {
+                    cdp.run(None, "Browser.resetPermissions", json!({})).await?;
+                }
                 json!({})
             }
             ("Target.createTarget", Some(context)) => {

@@ -3,7 +3,7 @@
 //! A real new context would be blank, and so signed out. Each is instead another name for the
 //! default one, with its own set of pages.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use borrowser_shared::secret::random_bytes;
 use serde_json::Value;
@@ -12,64 +12,80 @@ use super::hub::target_id;
 
 const CONTEXTS_MAX: usize = 1000;
 
+/// With their ids, oldest first.
 #[derive(Default)]
-pub struct Contexts {
-    pages: HashMap<String, HashSet<String>>,
+pub struct Contexts(Vec<(String, Context)>);
+
+/// What has to be undone when a context is disposed of.
+#[derive(Default)]
+pub struct Context {
+    pub pages: HashSet<String>,
+    pub has_permissions: bool,
 }
 
 impl Contexts {
     pub fn create(&mut self) -> Option<String> {
         let id = format!("{:032X}", u128::from_le_bytes(random_bytes()));
-        (self.pages.len() < CONTEXTS_MAX).then(|| {
-            self.pages.insert(id.clone(), HashSet::new());
+        (self.0.len() < CONTEXTS_MAX).then(|| {
+            self.0.push((id.clone(), Context::default()));
             id
         })
     }
 
-    /// Returns the pages to close with it.
-    pub fn dispose(&mut self, context: &str) -> HashSet<String> {
-        self.pages.remove(context).unwrap_or_default()
+    pub fn dispose(&mut self, id: &str) -> Context {
+        self.0.extract_if(.., |(other, _)| other == id).next().unwrap_or_default().1
     }
 
+    /// Returns the pages to close.
     pub fn dispose_all(&mut self) -> HashSet<String> {
-        self.pages.drain().flat_map(|(_, pages)| pages).collect()
+        self.0.drain(..).flat_map(|(_, context)| context.pages).collect()
     }
 
     pub fn ids(&self) -> Vec<String> {
-        self.pages.keys().cloned().collect()
+        self.0.iter().map(|(id, _)| id.clone()).collect()
     }
 
     /// Takes one of these contexts out of a command's parameters, which makes it the default one.
-    pub fn take_from(&self, params: &mut Value) -> Option<String> {
-        let context = params["browserContextId"]
-            .as_str()
-            .filter(|id| self.pages.contains_key(*id))?
-            .to_owned();
+    pub fn take_from(&mut self, params: &mut Value) -> Option<String> {
+        let id = params["browserContextId"].as_str()?.to_owned();
+        self.find(&id)?;
         params.as_object_mut()?.remove("browserContextId");
-        Some(context)
+        Some(id)
     }
 
-    pub fn adopt(&mut self, context: &str, page: &str) {
-        if let Some(pages) = self.pages.get_mut(context) {
-            pages.insert(page.to_owned());
+    pub fn adopt(&mut self, id: &str, page: &str) {
+        if let Some(context) = self.find(id) {
+            context.pages.insert(page.to_owned());
+        }
+    }
+
+    pub fn note_permission(&mut self, id: &str) {
+        if let Some(context) = self.find(id) {
+            context.has_permissions = true;
         }
     }
 
     pub fn forget(&mut self, page: &str) {
-        self.pages.values_mut().for_each(|pages| _ = pages.remove(page));
+        self.0.iter_mut().for_each(|(_, context)| _ = context.pages.remove(page));
     }
 
-    /// Puts a target in its own context or its opener's. Returns whether that changed it.
+    /// Puts a target in its own context or its opener's, and a service worker, which all share,
+    /// in the newest. Returns whether that changed it.
     pub fn relabel(&mut self, target: &mut Value) -> bool {
-        let (id, opener) =
+        let (own, opener) =
             (target_id(target).to_owned(), target["openerId"].as_str().unwrap_or_default());
-        let owner =
-            self.pages.iter_mut().find(|(_, pages)| pages.contains(&id) || pages.contains(opener));
-        let Some((context, pages)) = owner else { return false };
+        let owner = self.0.iter_mut().rfind(|(_, Context { pages, .. })| {
+            target["type"] == "service_worker" || pages.contains(&own) || pages.contains(opener)
+        });
+        let Some((id, context)) = owner else { return false };
         if target["type"] == "page" {
-            pages.insert(id);
+            context.pages.insert(own);
         }
-        target["browserContextId"] = context.as_str().into();
+        target["browserContextId"] = id.as_str().into();
         true
+    }
+
+    fn find(&mut self, id: &str) -> Option<&mut Context> {
+        self.0.iter_mut().find(|(other, _)| other == id).map(|(_, context)| context)
     }
 }

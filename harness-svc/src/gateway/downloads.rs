@@ -4,7 +4,7 @@
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
 };
 
 use borrowser_shared::{
@@ -13,13 +13,13 @@ use borrowser_shared::{
     sync::lock,
 };
 use serde_json::{Value, json};
-use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::sync::{broadcast, oneshot};
+
+use super::Borrower;
 
 const EVENTS_MAX: usize = 1024;
 
 pub struct Downloads {
-    /// Where finished files go. Without it, a download cannot reach its client.
-    pub courier: OnceLock<mpsc::Sender<Delivery>>,
     events: broadcast::Sender<DownloadEvent>,
     _observer: Observer,
 }
@@ -94,7 +94,7 @@ impl Downloads {
         });
         let behaviour = json!({"behavior": "allowAndName", "downloadPath": folder_inside, "eventsEnabled": true});
         cdp.run(None, "Browser.setDownloadBehavior", behaviour).await?;
-        Ok(Self { courier: OnceLock::new(), events, _observer: observer })
+        Ok(Self { events, _observer: observer })
     }
 
     pub(super) fn subscribe(&self) -> broadcast::Receiver<DownloadEvent> {
@@ -102,7 +102,11 @@ impl Downloads {
     }
 
     /// The event as this client should see it. "Completed" waits until its file is in place.
-    pub(super) async fn pass_on(&self, event: DownloadEvent, wish: Wish) -> Option<String> {
+    pub(super) async fn pass_on(
+        event: DownloadEvent,
+        wish: Wish,
+        borrower: &Borrower,
+    ) -> Option<String> {
         let DownloadEvent { method, mut params, finished } = event;
         params.as_object_mut()?.remove("filePath");
         if let Some((file, folder)) = finished.zip(wish.folder) {
@@ -110,9 +114,14 @@ impl Downloads {
                 if wish.named_by_guid { file.guid.clone() } else { file.suggested_name.clone() };
             let (path, (done, delivered)) = (format!("{folder}/{name}"), oneshot::channel());
             let delivery = Delivery { file, folder, name, done };
-            match self.courier.get() {
+            match &borrower.courier {
                 Some(courier) => drop(courier.send(delivery).await),
-                None => drop(delivery),
+                None => {
+                    (borrower.notice)(
+                        "a download was dropped: this borrow's client does not write them".into(),
+                    );
+                    drop(delivery);
+                }
             }
             match delivered.await {
                 Ok(true) => params["filePath"] = path.into(),

@@ -14,18 +14,29 @@ use borrowser_shared::{
 };
 use serde_json::{Value, json};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Semaphore, mpsc, watch},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Switchboard, downloads::Downloads};
+use super::{Delivery, Switchboard, downloads::Downloads};
+use crate::browser::Requests;
 
 const CLIENTS_MAX: usize = 64;
 const PAGE_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Whoever borrowed the browser, who may not be one of its CDP clients.
+pub struct Borrower {
+    /// Where finished downloads go. Without it, a download cannot reach its client.
+    pub courier: Option<mpsc::Sender<Delivery>>,
+    pub notice: Box<dyn Fn(String) + Send + Sync>,
+    /// Followed only for a writer: a reader's replies are stored nowhere.
+    pub requests: Option<Requests>,
+}
+
 pub struct Hub {
-    pub downloads: Downloads,
+    pub(super) borrower: Borrower,
+    pub(super) downloads: Downloads,
     pub(super) cdp: Cdp,
     pub(super) switchboard: Arc<Switchboard>,
     /// The targets that existed before any client: the harness's own.
@@ -43,6 +54,7 @@ impl Hub {
         switchboard: Arc<Switchboard>,
         downloads: PathBuf,
         downloads_inside: &str,
+        borrower: Borrower,
     ) -> Result<Self> {
         let (pages, open_pages) = watch::channel(HashSet::new());
         let following_pages = cdp.observe(move |event| match event.method {
@@ -71,6 +83,7 @@ impl Hub {
         )?;
         let hidden = targets["targetInfos"].as_array().into_iter().flatten();
         Ok(Self {
+            borrower,
             downloads,
             cdp: cdp.clone(),
             switchboard,
@@ -91,8 +104,19 @@ impl Hub {
         *lock(&self.last_command) = Instant::now();
     }
 
+    /// Returns once the replies that a writer's pages are waiting on have come.
+    pub async fn replies_are_in(&self) {
+        if let Some(requests) = &self.borrower.requests {
+            requests.answered().await;
+        }
+    }
+
     /// Returns once the pages are gone, and every client's events about them are queued.
     pub(super) async fn close_pages(&self, pages: HashSet<String>) {
+        if pages.is_empty() {
+            return;
+        }
+        self.replies_are_in().await;
         for page in &pages {
             self.cdp.send(None, "Target.closeTarget", json!({"targetId": page}));
         }

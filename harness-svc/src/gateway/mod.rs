@@ -13,8 +13,8 @@ mod switchboard;
 
 pub use self::{
     downloads::Delivery,
-    hub::Hub,
-    server::{Gateway, accept},
+    hub::{Borrower, Hub},
+    server::{Entrance, Gateway},
     switchboard::Switchboard,
 };
 

@@ -27,13 +27,12 @@ use hyper_util::{
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
+    net::TcpListener,
 };
 use tokio_rustls::TlsAcceptor;
 
 use super::{Hub, MESSAGE_BYTES_MAX, client};
-use crate::Settings;
+use crate::{Settings, listen};
 
 /// Connections that have not yet become a WebSocket, and how long they may take.
 const HANDSHAKES_MAX: usize = 1024;
@@ -45,6 +44,7 @@ type Entrances = Arc<Mutex<HashMap<String, (Arc<Hub>, Secret)>>>;
 pub struct Gateway {
     pub address: SocketAddr,
     base_url: String,
+    router: Router,
     entrances: Entrances,
 }
 
@@ -77,13 +77,19 @@ impl Gateway {
             .route("/cdp/{secret}/json/version", get(version))
             .route("/cdp/{secret}/json/version/", get(version))
             .with_state(entrances.clone());
-        tasks.spawn(serve(listener, tls.map(TlsAcceptor::from), router));
-        Ok(Self { address, base_url, entrances })
+        tasks.spawn(serve(listener, tls.map(TlsAcceptor::from), router.clone()));
+        Ok(Self { address, base_url, router, entrances })
     }
 
-    pub fn admit(&self, hub: Arc<Hub>) -> Entrance {
+    /// Serves the same URLs on a port in a sandbox's own network.
+    pub fn serve_also(&self, listener: TcpListener) -> impl Future<Output = ()> + use<> {
+        serve(listener, None, self.router.clone())
+    }
+
+    pub fn admit(&self, hub: Arc<Hub>, base_url: Option<&str>) -> Entrance {
         let secret = Secret::generate("");
-        let url = Secret::from(format!("{}/cdp/{}", self.base_url, secret.expose()));
+        let url =
+            Secret::from(format!("{}/cdp/{}", base_url.unwrap_or(&self.base_url), secret.expose()));
         lock(&self.entrances).insert(secret.digest(), (hub, url.clone()));
         Entrance { url, digest: secret.digest(), entrances: self.entrances.clone() }
     }
@@ -97,39 +103,17 @@ impl Drop for Entrance {
     }
 }
 
-/// The next connection. A failure, such as running out of descriptors, is waited out.
-pub async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener
-            .accept()
-            .await
-            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
-        {
-            Ok(stream) => return stream,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-}
-
 async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
-    let mut handshakes = JoinSet::new();
-    loop {
-        tokio::select! {
-            stream = accept(&listener), if handshakes.len() < HANDSHAKES_MAX => {
-                let (tls, router) = (tls.clone(), router.clone());
-                handshakes.spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, async move {
-                    match tls {
-                        None => serve_http(stream, router).await,
-                        Some(tls) => serve_http(tls.accept(stream).await.ok()?, router).await,
-                    }
-                }));
+    let handshake = |stream| {
+        let (tls, router) = (tls.clone(), router.clone());
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, async move {
+            match tls {
+                None => serve_http(stream, router).await,
+                Some(tls) => serve_http(tls.accept(stream).await.ok()?, router).await,
             }
-            Some(_) = handshakes.join_next() => {}
-        }
-    }
+        })
+    };
+    listen::serve_each(listener, HANDSHAKES_MAX, handshake).await;
 }
 
 async fn serve_http(

@@ -1,25 +1,17 @@
 //! One stream's attachment to a borrow. The borrow does not depend on it.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use borrowser_proto::{
     BorrowAccepted, BorrowHeartbeat, BorrowReady, BorrowRequest, BorrowResponse, BorrowState,
     DownloadPart, DownloadResult, EndCause, Verdict, borrow_request::Action,
     borrow_response::Event,
 };
-use borrowser_shared::{
-    Result, clock, error, fail,
-    grpc::Outbox,
-    snapshot::{self, tree::open_regular},
-};
-use futures::TryStreamExt;
+use borrowser_shared::{Result, clock, error, fail, grpc::Outbox};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
-use crate::{
-    borrow::{Live, View},
-    gateway::Delivery,
-};
+use crate::borrow::{Live, Recipient, View};
 
 type Events = Outbox<BorrowResponse>;
 
@@ -41,7 +33,7 @@ pub async fn serve(
         biased;
         result = report(live, outbox) => result,
         Err(error) = listen(live, messages, results, outbox) => Err(error),
-        Err(error) = deliver_downloads(live, download_results, outbox) => Err(error),
+        Err(error) = live.deliver_downloads(Client { outbox, results: download_results }) => Err(error),
         error = outbox.closed() => Err(error),
         _ = attachments.changed() => fail!(InvalidArgument, "another stream has attached to this borrow"),
     }
@@ -110,44 +102,22 @@ async fn listen(
     Ok(())
 }
 
-async fn deliver_downloads(
-    live: &Live,
-    mut results: mpsc::Receiver<DownloadResult>,
-    outbox: &Events,
-) -> Result<Infallible> {
-    let mut deliveries = live.deliveries.lock().await;
-    while let Some(Delivery { file, folder, name, done }) = deliveries.recv().await {
-        let part =
-            DownloadPart { guid: file.guid.clone(), folder, name, ..DownloadPart::default() };
-        let path = file.path.clone();
-        let content = snapshot::piped(move |sink| {
-            Ok(std::io::copy(&mut open_regular(&path)?, sink).map(drop)?)
-        });
-        let sent = content
-            .try_for_each(|data| {
-                send(outbox, Event::Download(DownloadPart { data, ..part.clone() }))
-            })
-            .await;
-        let problem = match sent {
-            Err(error) if error.is_transient() => return Err(error),
-            Err(error) => error.message,
-            Ok(()) => {
-                send(outbox, Event::Download(DownloadPart { last: true, ..part })).await?;
-                results
-                    .recv()
-                    .await
-                    .map_or("the client did not answer".into(), |result| result.error)
-            }
-        };
-        if !problem.is_empty() {
-            live.notice(format!(
-                "a download was not saved: {}",
-                problem.chars().take(300).collect::<String>()
-            ));
-        }
-        let _ = done.send(problem.is_empty());
+/// The client at the other end of the stream, as the writer of downloads.
+struct Client<'a> {
+    outbox: &'a Events,
+    results: mpsc::Receiver<DownloadResult>,
+}
+
+impl Recipient for Client<'_> {
+    async fn send(&mut self, part: DownloadPart) -> Result<()> {
+        send(self.outbox, Event::Download(part)).await
     }
-    std::future::pending().await
+
+    async fn result(&mut self) -> Result<DownloadResult> {
+        let unanswered =
+            || DownloadResult { error: "the client did not answer".into(), ..Default::default() };
+        Ok(self.results.recv().await.unwrap_or_else(unanswered))
+    }
 }
 
 async fn send(outbox: &Events, event: Event) -> Result<()> {

@@ -1,13 +1,14 @@
 //! The harness's gRPC services. They translate and delegate.
 
 mod borrow_stream;
+mod runs;
 mod services;
 
 use axum::{Router, extract::Request, response::IntoResponse, routing::post};
 use borrowser_proto::{
     access_service_server as access, audit_service_server as audit,
     borrow_service_server as borrow, harness_service_server as harness, key_service_server as keys,
-    lock_service_server as lock, session_service_server as session,
+    lock_service_server as lock, run_service_server as run, session_service_server as session,
     version_service_server as version,
 };
 use borrowser_shared::{Error, Result, auth, grpc};
@@ -16,7 +17,7 @@ use tower::ServiceExt;
 
 use crate::Harness;
 
-const OWN: &[&str] = &[borrow::SERVICE_NAME, harness::SERVICE_NAME];
+const OWN: &[&str] = &[borrow::SERVICE_NAME, run::SERVICE_NAME, harness::SERVICE_NAME];
 /// Passed on untouched, so that a client needs one address. The vault checks their tokens.
 const FORWARDED: &[&str] = &[
     session::SERVICE_NAME,
@@ -27,11 +28,18 @@ const FORWARDED: &[&str] = &[
     audit::SERVICE_NAME,
 ];
 
+type Reply<T> = Result<tonic::Response<T>, Status>;
+
+/// Keeps the generated traits' method names apart from the harness's own.
+#[derive(Clone)]
+struct Api(Harness);
+
 impl Harness {
     /// The harness's services behind authentication, and the vault's public ones.
     pub async fn router(&self) -> Result<Router> {
-        let api = services::Api(self.clone());
+        let api = Api(self.clone());
         let routes = Routes::new(borrow::BorrowServiceServer::new(api.clone()))
+            .add_service(run::RunServiceServer::new(api.clone()))
             .add_service(harness::HarnessServiceServer::new(api));
         let own = grpc::with_health_and_reflection(routes, &[OWN, FORWARDED].concat()).await?;
         let vault = self.vault.forwarding.clone();

@@ -10,16 +10,10 @@ use borrowser_shared::{
     ids::BorrowId,
 };
 use tokio::time::Instant;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Streaming};
 
-use super::borrow_stream;
+use super::{Api, Reply, borrow_stream};
 use crate::{Harness, borrow::WAIT_DEFAULT, browser::Browser, egress::Egress, export::Export};
-
-type Reply<T> = Result<Response<T>, Status>;
-
-/// Keeps the generated traits' method names apart from the harness's own.
-#[derive(Clone)]
-pub struct Api(pub Harness);
 
 #[tonic::async_trait]
 impl BorrowService for Api {

@@ -1,24 +1,39 @@
-//! Starting a program inside bubblewrap, with new namespaces of every kind.
+//! Starting programs inside bubblewrap, with new namespaces of every kind.
 //!
-//! It sees the system's programs and libraries, the folders that it is given, and nothing else.
-//! Its network has only loopback, on which one port is served by the harness.
+//! A sandbox sees the system's programs and libraries, the folders that it is given, and nothing
+//! else. Its network has only loopback, on which a few ports are served by the harness.
+//!
+//! `browser` and `step` start the two kinds from outside. `inside` is what runs first within them.
 
-mod helper;
+mod browser;
+mod handover;
+mod inside;
+mod step;
 
 use std::{
-    ffi::OsString,
+    net::{Ipv4Addr, SocketAddrV4},
     path::{Path, PathBuf},
     process::Stdio,
 };
 
 use borrowser_shared::{Error, Result, error};
 use tokio::{
-    net::{TcpListener, UnixStream},
+    net::UnixStream,
     process::{Child, Command},
 };
 
-pub use self::helper::{PROXY_PORT, run_if_helper};
+pub use self::{
+    browser::Shared,
+    inside::run_if_helper,
+    step::{SessionFolders, StepSandbox},
+};
 use crate::Settings;
+
+pub const PROXY_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1080);
+/// Apart from 127.0.0.1, so that `NO_PROXY` can name it and still leave a local site proxied.
+const SERVICES_IP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+pub const CDP_ADDRESS: SocketAddrV4 = SocketAddrV4::new(SERVICES_IP, 9222);
+const SESSION_ADDRESS: SocketAddrV4 = SocketAddrV4::new(SERVICES_IP, 9223);
 
 const HELPER_INSIDE: &str = "/run/borrowser/helper";
 /// Not all of /usr or /etc: /usr/local, /usr/src and most of /etc hold the host's own things.
@@ -44,17 +59,13 @@ pub struct Sandbox {
     bwrap: Option<PathBuf>,
     /// This program, which also serves as the helper.
     helper: PathBuf,
-}
-
-/// A folder that the program may write to.
-pub struct Shared {
-    pub host: PathBuf,
-    pub inside: &'static str,
+    disk_bytes: u64,
+    step_mounts: step::Mounts,
 }
 
 pub struct Confined {
     pub child: Child,
-    /// The program has the other end as its file descriptors 3 and 4.
+    /// The other end is the helper's standard input.
     pub control: UnixStream,
 }
 
@@ -68,6 +79,8 @@ impl Sandbox {
         Ok(Self {
             bwrap: (!settings.no_sandbox).then(|| settings.bwrap.clone()),
             helper: std::env::current_exe()?,
+            disk_bytes: settings.sandbox_disk.as_u64(),
+            step_mounts: step::Mounts::new(settings)?,
         })
     }
 
@@ -75,34 +88,40 @@ impl Sandbox {
         self.bwrap.is_some()
     }
 
-    /// The folder's path as the program sees it.
-    pub fn path_of(&self, shared: &Shared) -> PathBuf {
-        if self.is_on() { shared.inside.into() } else { shared.host.clone() }
+    /// bubblewrap with what every sandbox has. Add mounts, then call [`Sandbox::enter`].
+    fn walls(&self, bwrap: &Path) -> Command {
+        let mut command = Command::new(bwrap);
+        command.args(["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]);
+        // Chromium's own sandbox refuses to start as root.
+        command.args(["--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"]);
+        command.args(["--hostname", "borrowser", "--proc", "/proc", "--dev", "/dev"]);
+        command.args(["--setenv", "HOME", "/tmp", "--setenv", "PATH", "/usr/bin:/bin"]);
+        self.add_tmpfs(&mut command, "/tmp");
+        self.add_tmpfs(&mut command, "/dev/shm");
+        for path in SYSTEM_PATHS {
+            command.args(["--ro-bind-try", path, path]);
+        }
+        command.arg("--ro-bind").arg(&self.helper).arg(HELPER_INSIDE);
+        command
+    }
+
+    fn add_tmpfs(&self, command: &mut Command, path: &str) {
+        command.args(["--size", &self.disk_bytes.to_string(), "--tmpfs", path]);
+    }
+
+    /// Ends bubblewrap's options. What is left writable has a size.
+    fn enter(command: &mut Command, working_directory: &str) {
+        command.args(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", working_directory]);
+        command.args(["--", HELPER_INSIDE]);
     }
 
     /// The program dies with the harness, and when its [`Child`] is dropped.
-    pub fn spawn(
-        &self,
-        program: &Path,
-        arguments: Vec<OsString>,
-        folders: &[&Shared],
-    ) -> Result<Confined> {
-        let mut command = match &self.bwrap {
-            Some(bwrap) => self.confinement(bwrap, program, folders),
-            None => Command::new(&self.helper),
-        };
+    fn start(&self, mut command: Command) -> Result<Confined> {
         let (control, theirs) = std::os::unix::net::UnixStream::pair()?;
         command
-            .args([
-                helper::MARKER,
-                if self.is_on() { helper::WITH_PROXY } else { helper::WITHOUT_PROXY },
-            ])
-            .arg(program)
-            .args(arguments)
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
             .stdin(std::os::fd::OwnedFd::from(theirs))
-            .stdout(Stdio::null())
             .stderr(Stdio::piped())
             // A Ctrl-C meant for `serve` must not reach the browsers before they are captured.
             .process_group(0)
@@ -114,59 +133,13 @@ impl Sandbox {
         control.set_nonblocking(true)?;
         Ok(Confined { child, control: UnixStream::from_std(control)? })
     }
-
-    /// The listening end of [`PROXY_PORT`] in the sandbox's network, if it has its own.
-    pub async fn proxy_listener(&self, confined: &Confined) -> Result<Option<TcpListener>> {
-        if !self.is_on() {
-            return Ok(None);
-        }
-        Ok(Some(helper::receive_listener(&confined.control).await?))
-    }
-
-    fn confinement(&self, bwrap: &Path, program: &Path, folders: &[&Shared]) -> Command {
-        let mut command = Command::new(bwrap);
-        command.args(["--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]);
-        // Chromium's own sandbox refuses to start as root.
-        command.args([
-            "--uid",
-            "1000",
-            "--gid",
-            "1000",
-            "--cap-drop",
-            "ALL",
-            "--hostname",
-            "borrowser",
-        ]);
-        command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
-        command.args([
-            "--setenv",
-            "HOME",
-            "/tmp",
-            "--setenv",
-            "PATH",
-            "/usr/bin:/bin",
-            "--chdir",
-            "/",
-        ]);
-        for path in SYSTEM_PATHS {
-            command.args(["--ro-bind-try", path, path]);
-        }
-        if let Some(folder) = program.parent() {
-            command.arg("--ro-bind").args([folder, folder]);
-        }
-        for shared in folders {
-            command.arg("--bind").arg(&shared.host).arg(shared.inside);
-        }
-        command.arg("--ro-bind").arg(&self.helper).args([HELPER_INSIDE, "--", HELPER_INSIDE]);
-        command
-    }
 }
 
 pub fn unavailable(why: &str) -> Error {
     error!(
         SandboxUnavailable,
-        "bubblewrap cannot make a sandbox ({why}); install the package `bubblewrap` and allow it \
-         unprivileged user namespaces (see docs/operations.md), or set BORROWSER_NO_SANDBOX=true \
-         to run browsers without one"
+        "bubblewrap cannot make a sandbox ({why}); install `bubblewrap` 0.8 or later and allow it \
+         unprivileged user namespaces (see docs/operations.md), or restart the server with \
+         BORROWSER_NO_SANDBOX=true to lend browsers without one"
     )
 }

@@ -6,17 +6,18 @@ mod transfer;
 use std::time::Duration;
 
 use borrowser_proto::{
-    BorrowGrant, CloseBorrowRequest, LockQueued, OpenBorrowRequest, RecordDenialRequest,
-    ReportSignedOutRequest, WatchSessionsRequest, WatchSessionsResponse, WhoAmIRequest,
-    access_service_client::AccessServiceClient, lending_service_client::LendingServiceClient,
-    open_borrow_response::Event, session_service_client::SessionServiceClient,
+    BorrowGrant, CloseBorrowRequest, InspectSessionRequest, LockQueued, OpenBorrowRequest,
+    RecordEventRequest, ReportSignedOutRequest, Session, WatchSessionsRequest,
+    WatchSessionsResponse, WhoAmIRequest, access_service_client::AccessServiceClient,
+    lending_service_client::LendingServiceClient, open_borrow_response::Event,
+    session_service_client::SessionServiceClient,
 };
 use borrowser_shared::{
     Error, Reason, Result,
-    auth::{Authenticator, Caller, Denial},
+    auth::{Authenticator, Caller, Report},
     clock, error,
     grpc::{Link, next_message},
-    ids::{BorrowId, Version},
+    ids::{BorrowId, Name, Version},
     secret::Secret,
     sync::retry,
 };
@@ -105,6 +106,56 @@ impl VaultClient {
             .into_inner())
     }
 
+    /// Reads a session with the caller's rights.
+    pub(crate) async fn inspect(
+        &self,
+        caller: &Caller,
+        name: &Name,
+        require_ready: bool,
+    ) -> Result<Session> {
+        let request = InspectSessionRequest {
+            voucher: caller.voucher.expose().into(),
+            name: name.to_string(),
+            require_ready,
+        };
+        Ok(self
+            .lending()
+            .inspect_session(request)
+            .await
+            .map_err(as_harness)?
+            .into_inner()
+            .session
+            .unwrap_or_default())
+    }
+
+    /// Fails if the caller's token has expired or been revoked. A vault that is away is no proof.
+    pub(crate) async fn check_voucher(&self, caller: &Caller) -> Result<()> {
+        let request =
+            InspectSessionRequest { voucher: caller.voucher.expose().into(), ..Default::default() };
+        match self.lending().inspect_session(request).await.map_err(Error::from) {
+            Err(error) if !error.is_transient() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn record_action(
+        &self,
+        caller: &Caller,
+        action: &str,
+        session: &str,
+        detail: &str,
+    ) -> Result<()> {
+        let (voucher, action) = (caller.voucher.expose().into(), action.into());
+        let request = RecordEventRequest {
+            voucher,
+            action,
+            session: session.into(),
+            detail: detail.into(),
+            denied: false,
+        };
+        Ok(self.lending().record_event(request).await.map(drop)?)
+    }
+
     fn lending(&self) -> LendingServiceClient<Link> {
         LendingServiceClient::new(self.control.clone())
     }
@@ -128,11 +179,11 @@ impl Authenticator for VaultClient {
         access.who_am_i(WhoAmIRequest {}).await?.into_inner().try_into()
     }
 
-    async fn record(&self, denial: Denial) -> Result<()> {
-        let Denial { caller, action, session, detail } = denial;
+    async fn record(&self, denial: Report) -> Result<()> {
+        let Report { caller, action, session, detail } = denial;
         let voucher = caller.map(|caller| caller.voucher.expose().to_owned()).unwrap_or_default();
         self.lending()
-            .record_denial(RecordDenialRequest { voucher, action, session, detail })
+            .record_event(RecordEventRequest { voucher, action, session, detail, denied: true })
             .await?;
         Ok(())
     }

@@ -110,13 +110,12 @@ impl VaultClient {
     pub(crate) async fn commit(
         &self,
         grant: &BorrowGrant,
-        base: Version,
         capture: Unpacked,
         progress: impl Fn(Transfer) + Clone + Send + 'static,
     ) -> Result<Version> {
         let header = CommitHeader {
             lease: grant.lease.clone(),
-            base_version: base.get(),
+            base_version: grant.version,
             request_id: RequestId::generate().to_string(),
             chromium_major: capture.chromium_major,
             grant: grant.grant.clone(),

@@ -1,6 +1,7 @@
 """A threaded loopback HTTP server around one function from request to response."""
 
 import contextlib
+import ssl
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,8 +40,14 @@ class Response:
 class Server(ThreadingHTTPServer):
     request_queue_size = 128  # Many browsers connect at once.
 
-    def __init__(self, port: int, respond: Callable[[Request], Response]) -> None:
+    def __init__(
+        self, port: int, respond: Callable[[Request], Response], tls: ssl.SSLContext | None = None
+    ) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.respond = respond
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -55,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Server
 
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # Browsers close mid-request.
+        with contextlib.suppress(ConnectionError, ssl.SSLError):  # Browsers close mid-request.
             super().handle()
 
     def do_GET(self) -> None:

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use borrowser_proto::{borrow_service_client::BorrowServiceClient, *};
+use borrowser_proto::{
+    borrow_service_client::BorrowServiceClient, run_service_client::RunServiceClient, *,
+};
 use borrowser_shared::{
     db::Db,
     grpc::{Exposure, Link, next_message},
     secret::Secret,
 };
 use bytes::{Buf, BufMut, Bytes};
-use harness_svc::{Harness, VaultClient};
+use harness_svc::{Harness, KeySource, VaultClient};
 use prost::Message;
 use tonic::{
     Code, Status,
@@ -20,7 +22,11 @@ use tonic_reflection::pb::v1 as reflection;
 
 use crate::kit::{Backend, Deployment, settings};
 
-on_both_backends!(every_call_is_denied_unless_allowed, both_services_have_health_and_reflection);
+on_both_backends!(
+    every_call_is_denied_unless_allowed,
+    both_services_have_health_and_reflection,
+    a_repeated_start_returns_the_same_run
+);
 
 /// The session, and part of the name of everything else, that the default tenant owns.
 const OURS: &str = "ours";
@@ -37,7 +43,7 @@ enum Stranger {
 /// The callers that may make a call: borrower, operator, admin, deployment admin, harness.
 type Row = (&'static str, Stranger, Vec<u8>);
 
-fn table(lease: Lease, token: String, borrow: String) -> BTreeMap<&'static str, Row> {
+fn table(lease: Lease, token: String, borrow: String, run: String) -> BTreeMap<&'static str, Row> {
     use Stranger::*;
     let name = || OURS.to_owned();
     macro_rules! aimed {
@@ -65,6 +71,24 @@ fn table(lease: Lease, token: String, borrow: String) -> BTreeMap<&'static str, 
         ("Borrow", ("boad", NotFound, aimed!(BorrowRequest { action: Some(start) }))),
         ("GetBorrow", ("boad", NotFound, aimed!(GetBorrowRequest { id: borrow.clone() }))),
         ("EndBorrow", ("boad", NotFound, aimed!(EndBorrowRequest { id: borrow }))),
+        ("ListRuns", ("boad", OwnThings, vec![])),
+        ("StartRun", ("boad", NotFound, start_request("").encode_to_vec())),
+        ("GetRun", ("boad", NotFound, aimed!(GetRunRequest { id: run.clone() }))),
+        ("WatchRun", ("boad", NotFound, aimed!(WatchRunRequest { id: run.clone() }))),
+        (
+            "DownloadRunOutput",
+            ("boad", NotFound, aimed!(DownloadRunOutputRequest { id: run.clone() })),
+        ),
+        ("CancelRun", ("boad", NotFound, aimed!(CancelRunRequest { id: run.clone() }))),
+        ("RejectRun", ("oad", NotFound, aimed!(RejectRunRequest { id: run.clone() }))),
+        (
+            "ApproveRuns",
+            (
+                "oad",
+                NotFound,
+                aimed!(ApproveRunsRequest { which: Some(approve_runs_request::Which::Id(run)) }),
+            ),
+        ),
         ("CreateSession", ("oad", OwnThings, aimed!(CreateSessionRequest { name: "x".into() }))),
         (
             "ImportVersion",
@@ -103,9 +127,10 @@ fn table(lease: Lease, token: String, borrow: String) -> BTreeMap<&'static str, 
         ("RotateKey", ("d", Denied, vec![])),
         ("RetireKey", ("d", Denied, vec![])),
         ("CloseBorrow", ("h", Denied, vec![])),
-        ("RecordDenial", ("h", Denied, vec![])),
+        ("RecordEvent", ("h", Denied, vec![])),
         // These need a voucher or a grant as well; see `lending`.
         ("OpenBorrow", ("", Denied, vec![])),
+        ("InspectSession", ("", Denied, vec![])),
         ("ReportSignedOut", ("", Denied, vec![])),
     ])
 }
@@ -131,7 +156,8 @@ async fn every_call_is_denied_unless_allowed(backend: Backend) {
     let (stranger, (our_token, our_secret)) = (&tokens[2].1.1, &tokens[0].1);
     let session = vault.import(OURS).await;
     let borrow = start_borrow(harness.with_token(our_secret).unwrap()).await;
-    let table = table(vault.acquire(OURS).await, our_token.id.clone(), borrow.clone());
+    let run = start_run(harness.with_token(our_secret).unwrap(), "").await;
+    let table = table(vault.acquire(OURS).await, our_token.id.clone(), borrow.clone(), run.clone());
     let calls = calls();
     assert_eq!(
         BTreeSet::from_iter(calls.keys().map(String::as_str)),
@@ -169,8 +195,9 @@ async fn every_call_is_denied_unless_allowed(backend: Backend) {
                 assert_eq!(!refused, allowed.contains(*letter), "{method} as {letter}");
             }
             let (code, answer) = call(with(stranger), path, aimed).await;
-            let leaks =
-                [&session.id, &borrow, &our_token.id].iter().any(|ours| answer.contains(*ours));
+            let leaks = [&session.id, &borrow, &run, &our_token.id]
+                .iter()
+                .any(|ours| answer.contains(*ours));
             let found = match code {
                 Code::NotFound => Stranger::NotFound,
                 Code::PermissionDenied => Stranger::Denied,
@@ -208,16 +235,50 @@ async fn both_services_have_health_and_reflection(backend: Backend) {
     }
 }
 
-/// A harness that has no Chromium, so that its borrows fail at once.
+async fn a_repeated_start_returns_the_same_run(backend: Backend) {
+    let vault = Deployment::start(backend, &[]).await;
+    vault.import(OURS).await;
+    let harness = start_harness(&vault).await;
+    let ours = harness.with_token(&vault.new_token(Role::Borrower, "").await.1).unwrap();
+    let theirs = harness.with_token(&vault.new_token(Role::Borrower, "").await.1).unwrap();
+
+    let (first, repeat) = tokio::join!(start_run(ours.clone(), "r"), start_run(ours, "r"));
+    assert_eq!(first, repeat);
+    assert_ne!(start_run(theirs, "r").await, first);
+    assert_eq!(vault.number("SELECT COUNT(*) FROM runs").await, 2);
+}
+
+fn start_request(request_id: &str) -> StartRunRequest {
+    let steps =
+        vec![RunStep { name: "s".into(), script: vec!["true".into()], ..Default::default() }];
+    let spec = RunSpec { browser_session: OURS.into(), steps, ..Default::default() };
+    StartRunRequest {
+        spec: Some(spec),
+        request_id: request_id.into(),
+        last: true,
+        ..Default::default()
+    }
+}
+
+async fn start_run(link: Link, request_id: &str) -> String {
+    let started = RunServiceClient::new(link)
+        .start_run(tokio_stream::iter([start_request(request_id)]))
+        .await;
+    started.unwrap().into_inner().run.unwrap().id
+}
+
+/// A harness that has no Chromium, so that its borrows fail at once, and that takes no runs.
 async fn start_harness(vault: &Deployment) -> Link {
     let (_, token) = vault.new_token(Role::Harness, "").await;
     let backends = harness_svc::Backends {
         db: Db::connect(&vault.database_url).await.unwrap(),
         vault: VaultClient::new(|| Ok(vault.anonymous.clone()), &token).unwrap(),
-        sole: true,
+        key: KeySource::Inline(vault_svc::new_key_line()),
+        embedded: true,
     };
     let runtime = vault.folder.path().join("runtime").display().to_string();
-    let settings = settings(&["--chromium", "/nonexistent", "--runtime-dir", &runtime]);
+    let settings =
+        settings(&["--chromium", "/nonexistent", "--max-runs", "0", "--runtime-dir", &runtime]);
     let harness = Harness::open(backends, settings, &Exposure::default()).await.unwrap();
     Link::in_process(harness.router().await.unwrap())
 }

@@ -11,8 +11,8 @@ use tonic::{Code, Status};
 use super::{Caller, rules};
 use crate::{Error, Result, error, secret::Secret};
 
-/// A refused call, for the audit trail.
-pub struct Denial {
+/// A call, for the audit trail.
+pub struct Report {
     pub caller: Option<Caller>,
     pub action: String,
     pub session: String,
@@ -22,7 +22,7 @@ pub struct Denial {
 /// Where a service looks tokens up and files denials.
 pub trait Authenticator: Clone + Send + Sync + 'static {
     fn authenticate(&self, token: Secret) -> impl Future<Output = Result<Caller>> + Send;
-    fn record(&self, denial: Denial) -> impl Future<Output = Result<()>> + Send;
+    fn record(&self, denial: Report) -> impl Future<Output = Result<()>> + Send;
 }
 
 /// Lets a call through only with a token whose role allows it, and attaches the [`Caller`].
@@ -57,7 +57,7 @@ async fn guard<A: Authenticator>(
     let refusal = Status::from_header_map(response.headers())
         .filter(|status| matches!(status.code(), Code::PermissionDenied | Code::Unauthenticated));
     if let Some(mut refusal) = refusal.map(Error::from) {
-        let denial = Denial {
+        let denial = Report {
             caller: caller.ok(),
             action: rules::method_name(&path).chars().take(64).collect(),
             session: refusal.metadata.remove("session").unwrap_or_default(),

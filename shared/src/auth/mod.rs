@@ -3,10 +3,10 @@
 mod layer;
 mod rules;
 
-use borrowser_proto::{Role, WhoAmIResponse};
+use borrowser_proto::{Role, Token, WhoAmIResponse};
 use wildmatch::WildMatch;
 
-pub use self::layer::{Authenticator, Denial, protect};
+pub use self::layer::{Authenticator, Report, protect};
 use crate::{
     Result, error, fail,
     ids::{DEFAULT_TENANT, Name, TenantId, TokenId},
@@ -22,8 +22,6 @@ pub struct Caller {
     pub role: Role,
     /// Session names that the token covers. Empty for all.
     pub patterns: Vec<String>,
-    /// The tenant's limit on browsers, or zero.
-    pub max_browsers: u32,
     /// Stands for the token between harness and vault, but is no bearer token itself.
     pub voucher: Secret,
 }
@@ -87,9 +85,25 @@ impl TryFrom<WhoAmIResponse> for Caller {
             name: Name::parse(&token.name)?,
             role: token.role(),
             patterns: token.session_patterns,
-            max_browsers: identity.max_browsers,
             voucher: identity.voucher.into(),
         })
+    }
+}
+
+impl From<&Caller> for WhoAmIResponse {
+    fn from(caller: &Caller) -> Self {
+        let token = Token {
+            id: caller.token.to_string(),
+            name: caller.name.to_string(),
+            role: caller.role.into(),
+            session_patterns: caller.patterns.clone(),
+            ..Token::default()
+        };
+        Self {
+            token: Some(token),
+            tenant_id: caller.tenant.to_string(),
+            voucher: caller.voucher.expose().to_owned(),
+        }
     }
 }
 

@@ -32,6 +32,10 @@ fn rule(path: &str) -> Option<Rule> {
         "WhoAmI" => Rule::AnyToken,
         "GetSession" | "ListSessions" | "ListVersions" | "Borrow" | "GetBorrow" | "ListBorrows"
         | "EndBorrow" | "Diagnose" => Rule::AtLeast(Borrower),
+        "StartRun" | "GetRun" | "ListRuns" | "WatchRun" | "DownloadRunOutput" | "CancelRun" => {
+            Rule::AtLeast(Borrower)
+        }
+        "ApproveRuns" | "RejectRun" => Rule::AtLeast(Operator),
         "WatchSessions" => Rule::AtLeastOrHarness(Borrower),
         "CreateSession" | "UpdateSession" | "DeleteSession" | "ImportVersion" | "ExportVersion"
         | "RollbackVersion" | "VerifyVersions" => Rule::AtLeast(Operator),
@@ -39,7 +43,9 @@ fn rule(path: &str) -> Option<Rule> {
         "CreateToken" | "ListTokens" | "RevokeToken" | "ListAuditEvents" => Rule::AtLeast(Admin),
         "CreateTenant" | "UpdateTenant" | "ListTenants" | "DeleteTenant" | "ListKeys"
         | "RotateKey" | "RetireKey" => Rule::DeploymentAdmin,
-        "OpenBorrow" | "ReportSignedOut" | "CloseBorrow" | "RecordDenial" => Rule::Harness,
+        "OpenBorrow" | "ReportSignedOut" | "CloseBorrow" | "InspectSession" | "RecordEvent" => {
+            Rule::Harness
+        }
         _ => return None,
     })
 }

@@ -7,7 +7,9 @@ mod tls;
 
 pub use link::{Link, bearer_header};
 pub use server::{Listener, serve, with_health_and_reflection};
-pub use stream::{Outbox, ResponseStream, STALL_TIMEOUT, next_message, respond, to_the_end};
+pub use stream::{
+    Outbox, ResponseStream, STALL_TIMEOUT, next_message, respond, to_the_end, upload,
+};
 pub use tls::{ClientTls, Exposure};
 
 /// Throughput is at most the window over the round trip, and a stalled stream holds this much.

@@ -81,6 +81,25 @@ fn stopping() -> Error {
     error!(Unavailable, "the server is stopping; try again")
 }
 
+/// The bytes of an upload. `content` takes them out of a message, and says whether it is the last.
+pub fn upload<T: Send + 'static>(
+    first: &mut T,
+    rest: Streaming<T>,
+    content: fn(&mut T) -> (bytes::Bytes, bool),
+) -> futures::stream::BoxStream<'static, Result<bytes::Bytes>> {
+    use futures::{StreamExt, stream};
+
+    let (data, last) = content(first);
+    let rest = stream::try_unfold((rest, last), move |(mut messages, last)| async move {
+        if last {
+            return Ok(None);
+        }
+        let (data, last) = content(&mut next_message(&mut messages).await?);
+        Ok(Some((data, (messages, last))))
+    });
+    stream::iter([Ok(data)]).chain(rest).boxed()
+}
+
 /// The next message, which is due. A stream that ends here was cut off.
 pub async fn next_message<T>(stream: &mut Streaming<T>) -> Result<T> {
     match timeout(STALL_TIMEOUT, stream.message()).await {

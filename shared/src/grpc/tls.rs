@@ -26,7 +26,7 @@ pub struct Exposure {
     #[arg(long, env = "BORROWSER_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
     pub tls_client_ca: Option<PathBuf>,
     /// Allow plain TCP on any address, because a service mesh encrypts it
-    #[arg(long, env = "BORROWSER_MESH")]
+    #[arg(long, env = "BORROWSER_MESH", value_parser = clap::builder::BoolishValueParser::new())]
     pub mesh: bool,
 }
 
@@ -71,13 +71,25 @@ impl Exposure {
 #[derive(clap::Args, Clone, Default)]
 pub struct ClientTls {
     /// Trust this PEM authority instead of the system's
-    #[arg(long, env = "BORROWSER_CA", value_name = "FILE")]
+    #[arg(long, global = true, env = "BORROWSER_CA", value_name = "FILE")]
     pub ca: Option<PathBuf>,
     /// Show this PEM certificate to a server that requires mTLS
-    #[arg(long, env = "BORROWSER_CLIENT_CERT", value_name = "FILE", requires = "client_key")]
+    #[arg(
+        long,
+        global = true,
+        env = "BORROWSER_CLIENT_CERT",
+        value_name = "FILE",
+        requires = "client_key"
+    )]
     pub client_cert: Option<PathBuf>,
     /// The PEM private key for --client-cert
-    #[arg(long, env = "BORROWSER_CLIENT_KEY", value_name = "FILE", requires = "client_cert")]
+    #[arg(
+        long,
+        global = true,
+        env = "BORROWSER_CLIENT_KEY",
+        value_name = "FILE",
+        requires = "client_cert"
+    )]
     pub client_key: Option<PathBuf>,
 }
 

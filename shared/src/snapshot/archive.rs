@@ -3,13 +3,17 @@
 use std::{
     cell::Cell,
     io::{self, BufRead, Read, Write},
+    path::Path,
 };
 
 use borrowser_proto::FileHeader;
 use tar::EntryType;
 
-use super::{FILES_MAX, check_path, too_large, tree::TreeFile};
-use crate::{Error, Reason, Result, error, fail};
+use super::{FILES_MAX, Meter, check_path, too_large, tree::TreeFile};
+use crate::{
+    Error, Reason, Result, error, fail,
+    process::{create_private_dir, private_file},
+};
 
 /// Enough of a file's start for [`is_archive`].
 pub const SNIFF_BYTES: usize = 262;
@@ -119,6 +123,30 @@ impl<R: Read> Read for Rationed<'_, R> {
         self.allowance.set(self.allowance.get() - read as u64);
         Ok(read)
     }
+}
+
+/// Unpacks an archive under `root`, into files that only their owner can use.
+pub fn extract(
+    source: impl BufRead,
+    root: &Path,
+    bytes_max: u64,
+    executable: bool,
+) -> Result<usize> {
+    let (mut meter, mut files) = (Meter::new(bytes_max), 0);
+    create_private_dir(root)?;
+    read(source, bytes_max, |header, content| {
+        meter.add(header.size)?;
+        let (path, mut options) = (root.join(header.path), private_file());
+        #[cfg(unix)]
+        if executable {
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o700);
+        }
+        create_private_dir(path.parent().unwrap_or(root))?;
+        io::copy(content, &mut options.create(true).truncate(true).open(path)?)?;
+        files += 1;
+        Ok(())
+    })?;
+    Ok(files)
 }
 
 /// Writes the files as a .tar, each with mode 0600.

@@ -2,19 +2,21 @@
 
 pub mod archive;
 mod path;
+mod pipe;
 pub mod tree;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 pub use borrowser_proto::state_part::Kind as Part;
 use borrowser_proto::{Overlay, StatePart};
 use bytes::Bytes;
 use bytesize::ByteSize;
-use futures::Stream;
 use prost::Message;
-use tokio::sync::mpsc;
 
-pub use self::path::{PROFILE_FOLDER, check_path, is_disposable};
+pub use self::{
+    path::{PROFILE_FOLDER, check_path, is_disposable},
+    pipe::{piped, unpiped},
+};
 use crate::{Error, Result, error, fail};
 
 /// The size of the `data` parts that we send.
@@ -95,32 +97,4 @@ pub fn read_pieces(mut reader: impl Read, size: u64) -> impl Iterator<Item = io:
         let mut piece = vec![0; (size - offset).min(DATA_BYTES as u64) as usize];
         reader.read_exact(&mut piece).map(|()| piece.into())
     })
-}
-
-/// Runs a blocking writer off the async threads, and yields what it writes as it goes.
-pub fn piped(
-    write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
-) -> impl Stream<Item = Result<Bytes>> + Send {
-    struct Pipe(mpsc::Sender<Result<Bytes>>);
-
-    impl Write for Pipe {
-        fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-            let piece = &data[..data.len().min(DATA_BYTES)];
-            let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(piece)));
-            sent.map(|()| piece.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    let (sender, receiver) = mpsc::channel(4);
-    tokio::task::spawn_blocking(move || {
-        let mut pipe = io::BufWriter::with_capacity(DATA_BYTES, Pipe(sender.clone()));
-        if let Err(error) = write(&mut pipe).and_then(|()| Ok(pipe.flush()?)) {
-            let _ = sender.blocking_send(Err(error));
-        }
-    });
-    tokio_stream::wrappers::ReceiverStream::new(receiver)
 }

@@ -119,29 +119,36 @@ fn lwp(line: &str) -> Option<Cookie> {
 }
 
 /// `a=1; b=2`, with or without `Cookie:` in front, and perhaps among other request headers.
-fn header<'a>(lines: impl Iterator<Item = Line<'a>> + Clone, reading: &mut Reading) -> Result<()> {
-    let labelled = |line: &'a str| {
-        line.split_once(':')
-            .filter(|(label, _)| label.trim().eq_ignore_ascii_case("cookie"))
-            .map(|(_, pairs)| pairs)
-    };
-    let any_labelled =
-        lines.clone().any(|(_, line)| labelled(line).is_some_and(|pairs| !pairs.trim().is_empty()));
-    let pairs = lines
-        .filter_map(|(_, line)| labelled(line).or(Some(line).filter(|_| !any_labelled)))
-        .flat_map(|line| line.split(';'))
-        .map(str::trim)
-        .filter(|pair| !pair.is_empty());
+fn header<'a>(lines: impl Iterator<Item = Line<'a>>, reading: &mut Reading) -> Result<()> {
+    let pairs = header_values(lines).into_iter().flat_map(|value| value.split(';'));
+    let pairs = pairs.map(str::trim).filter(|pair| !pair.is_empty());
     let is_pair = |pair: &str| {
         pair.split_once('=').is_some_and(|(name, _)| {
             !name.is_empty() && !name.trim().contains([' ', '\t', '<', '"', ','])
         })
     };
-    if !any_labelled && !pairs.clone().next().is_some_and(is_pair) {
+    if !pairs.clone().next().is_some_and(is_pair) {
         fail!(
             MalformedState,
             "the file is not a kind that Borrowser knows; give a storageState, a cookie export \
              in JSON, a cookies.txt, a Cookie: header, or a profile as a folder or .tar.gz"
+        );
+    }
+    let names = || {
+        pairs.clone().map(|pair| pair.split('=').next().unwrap_or(pair).trim().to_ascii_lowercase())
+    };
+    if names().any(|name| matches!(&*name, "max-age" | "samesite" | "httponly"))
+        || pairs.clone().any(|pair| pair.eq_ignore_ascii_case("path=/"))
+    {
+        fail!(
+            MalformedState,
+            "this is a response's Set-Cookie header; copy the request's Cookie header instead"
+        );
+    }
+    if pairs.clone().any(|pair| pair.contains('\u{2026}')) {
+        fail!(
+            MalformedState,
+            "the header was shortened with '\u{2026}'; copy it from the raw view"
         );
     }
     let Some(site) = reading.site else {
@@ -154,4 +161,23 @@ fn header<'a>(lines: impl Iterator<Item = Line<'a>> + Clone, reading: &mut Readi
         }
     }
     Ok(())
+}
+
+/// What follows each `Cookie:`, on its line or on the next. With no such label, every line.
+fn header_values<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<&'a str> {
+    let unquoted = |text: &'a str| {
+        let text = text.trim();
+        ['\'', '"']
+            .iter()
+            .find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote))
+            .unwrap_or(text)
+    };
+    let lines: Vec<_> = lines.map(|(_, line)| unquoted(line)).collect();
+    let labelled = lines.iter().enumerate().filter_map(|(at, line)| {
+        let (label, value) = line.split_once(':').unwrap_or((line, ""));
+        let value =
+            Some(unquoted(value)).filter(|value| !value.is_empty()).or(lines.get(at + 1).copied());
+        value.filter(|_| label.trim().eq_ignore_ascii_case("cookie"))
+    });
+    Some(labelled.collect::<Vec<_>>()).filter(|values| !values.is_empty()).unwrap_or(lines)
 }

@@ -63,14 +63,13 @@ pub fn read(bytes: &[u8], site: Option<&Url>) -> Result<Imported> {
     if bytes.starts_with(b"SQLite format 3") {
         fail!(MalformedState, "this is a SQLite database; import the whole profile folder instead");
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
+    let Some(text) = decode(bytes) else {
         fail!(
             MalformedState,
             "the file is neither a .tar.gz nor UTF-8 or UTF-16 text; if it is encrypted or \
              zipped, unpack it first, and otherwise save it again as UTF-8"
         );
-    }
+    };
     let mut reading = Reading {
         site,
         jar: Jar::default(),
@@ -93,6 +92,12 @@ pub fn read(bytes: &[u8], site: Option<&Url>) -> Result<Imported> {
         );
     }
     Ok(Imported { kind, overlay, skipped })
+}
+
+/// UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
+pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed && !text.contains('\0')).then_some(text)
 }
 
 /// What a reader of one format fills in.

@@ -9,6 +9,8 @@ use url::Url;
 
 use crate::{Result, error};
 
+const QUOTA_CODE_UNITS: usize = 5 << 20;
+
 #[derive(Serialize, Deserialize)]
 struct Item<'a> {
     #[serde(borrow)]
@@ -61,6 +63,16 @@ pub fn items_from_json(json: &RawValue) -> Result<Vec<StorageItem>, &'static str
         })
     };
     let items = items.map_err(|_| "its items are not names with values")?;
+    // A literal is never shorter than its string, so most need no closer look.
+    let total = |length: fn(&String) -> usize| {
+        items.iter().map(|(name, value)| length(name) + length(value)).sum::<usize>()
+    };
+    let code_units = |literal: &String| {
+        serde_json::from_str::<String>(literal).map_or(0, |text| text.encode_utf16().count())
+    };
+    if total(String::len) > QUOTA_CODE_UNITS && total(code_units) > QUOTA_CODE_UNITS {
+        return Err("its items are over a browser's quota of 5 Mi characters");
+    }
     Ok(items
         .into_iter()
         .map(|(name_json, value_json)| StorageItem { name_json, value_json })

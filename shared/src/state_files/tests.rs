@@ -72,7 +72,13 @@ fn cookies_txt_is_read_as_it_is_found_in_the_wild() {
 
 #[test]
 fn a_header_belongs_to_the_site_and_needs_one() {
-    for text in ["Cookie: a=1; b=x=y", "a=1;b=x=y;", "Host: h\ncookie: a=1; b=x=y\nAccept: a;q=1"] {
+    for text in [
+        "Cookie: a=1; b=x=y",
+        "a=1;b=x=y;",
+        "'Cookie: a=1; b=x=y'",
+        "cookie\na=1; b=x=y\nreferer\nhttp://h/?c=3",
+        "Host: h\ncookie: a=1; b=x=y\nAccept: a;q=1",
+    ] {
         let found = cookies_of(text);
         let found: Vec<_> = found.iter().map(|c| (&*c.domain, &*c.name, &*c.value)).collect();
         assert_eq!(found, [("app.example.com", "a", "1"), ("app.example.com", "b", "x=y")]);
@@ -98,7 +104,9 @@ fn a_bad_cookie_is_named_without_its_value_and_the_rest_are_kept() {
 
 #[test]
 fn a_file_with_nothing_usable_is_refused_without_quoting_it() {
-    let files: [&[u8]; 7] = [
+    let files: [&[u8]; 9] = [
+        b"sid=SECRET; Path=/; Max-Age=60",
+        "sid=SECRET\u{2026}".as_bytes(),
         b"",
         br#"{"cookies": [], "origins": []}"#,
         br#"{"cookies": "SECRET"}"#,
@@ -112,6 +120,15 @@ fn a_file_with_nothing_usable_is_refused_without_quoting_it() {
         assert_eq!(error.reason, Reason::MalformedState, "{error}");
         assert!(!error.message.contains("SECRET"), "{error}");
     }
+}
+
+#[test]
+fn storage_that_no_browser_would_hold_is_skipped() {
+    let origin = |host: &str, chars| json!({"origin": format!("https://{host}"), "localStorage": [{"name": "k", "value": "x".repeat(chars)}]});
+    let file = json!({"origins": [origin("fits.test", 5 << 19), origin("over.test", 6 << 20)]});
+    let imported = read(file.to_string().as_bytes(), None).unwrap();
+    assert_eq!(imported.overlay.origins.len(), 1);
+    assert!(imported.skipped.into_vec()[0].why.contains("quota"));
 }
 
 #[test]

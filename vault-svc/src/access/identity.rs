@@ -3,7 +3,7 @@
 use borrowser_proto::{Role, Token, WhoAmIResponse};
 use borrowser_shared::{
     Result,
-    auth::{Authenticator, Caller, Denial},
+    auth::{Authenticator, Caller, Report},
     clock, fail,
     ids::DEFAULT_TENANT,
     secret::Secret,
@@ -41,8 +41,8 @@ impl Authenticator for Vault {
         self.vouched(&voucher.into()).await
     }
 
-    async fn record(&self, denial: Denial) -> Result<()> {
-        self.record_denial(denial).await
+    async fn record(&self, denial: Report) -> Result<()> {
+        self.record_reported(denial, true).await
     }
 }
 
@@ -55,10 +55,10 @@ impl Vault {
     pub(crate) async fn identify(&self, voucher: &Secret) -> Result<WhoAmIResponse> {
         let voucher = voucher.expose();
         if self.local_tokens.is_some() && [OWNER, OWN_HARNESS].contains(&voucher) {
-            return self.local_identity(voucher).await;
+            return Ok(local_identity(voucher));
         }
         let row = sqlx::query(
-            "SELECT tokens.*, tenants.name AS tenant, tenants.max_browsers FROM tokens
+            "SELECT tokens.*, tenants.name AS tenant FROM tokens
              JOIN tenants ON tenants.id = tokens.tenant_id WHERE digest = $1",
         )
         .bind(voucher.replace('\0', ""))
@@ -81,28 +81,20 @@ impl Vault {
         Ok(WhoAmIResponse {
             token: Some(token),
             tenant_id: row.try_get("tenant_id")?,
-            max_browsers: row.try_get::<i64, _>("max_browsers")? as u32,
+
             voucher: voucher.to_owned(),
         })
     }
+}
 
-    async fn local_identity(&self, name: &str) -> Result<WhoAmIResponse> {
-        let role = if name == OWNER { Role::Admin } else { Role::Harness };
-        let query = sqlx::query_scalar("SELECT max_browsers FROM tenants WHERE id = $1")
-            .bind(DEFAULT_TENANT);
-        let max_browsers: i64 = query.fetch_one(self.db.read()).await?;
-        let token = Token {
-            id: name.into(),
-            name: name.into(),
-            tenant: DEFAULT_TENANT.into(),
-            role: role.into(),
-            ..Token::default()
-        };
-        Ok(WhoAmIResponse {
-            token: Some(token),
-            tenant_id: DEFAULT_TENANT.into(),
-            max_browsers: max_browsers as u32,
-            voucher: name.into(),
-        })
-    }
+fn local_identity(name: &str) -> WhoAmIResponse {
+    let role = if name == OWNER { Role::Admin } else { Role::Harness };
+    let token = Token {
+        id: name.into(),
+        name: name.into(),
+        tenant: DEFAULT_TENANT.into(),
+        role: role.into(),
+        ..Token::default()
+    };
+    WhoAmIResponse { token: Some(token), tenant_id: DEFAULT_TENANT.into(), voucher: name.into() }
 }

@@ -1,7 +1,7 @@
 use borrowser_proto::{lending_service_server::LendingService, open_borrow_response::Event, *};
 use borrowser_shared::{
     Error,
-    auth::Denial,
+    auth::Report,
     grpc::{Outbox, ResponseStream, respond},
     ids::BorrowId,
 };
@@ -56,13 +56,29 @@ impl LendingService for Api {
         Ok(Response::new(CloseBorrowResponse { stored_version: stored.get() }))
     }
 
-    async fn record_denial(
+    async fn inspect_session(
         &self,
-        request: Request<RecordDenialRequest>,
-    ) -> Reply<RecordDenialResponse> {
-        let RecordDenialRequest { voucher, action, detail, session } = request.into_inner();
+        request: Request<InspectSessionRequest>,
+    ) -> Reply<InspectSessionResponse> {
+        let request = request.into_inner();
+        let caller = self.0.vouched(&request.voucher.into()).await?;
+        if request.name.is_empty() {
+            return Ok(Response::new(InspectSessionResponse::default()));
+        }
+        let session = self.0.session(&caller, &request.name).await?;
+        if request.require_ready {
+            crate::lending::check_ready(&session)?;
+        }
+        Ok(Response::new(InspectSessionResponse { session: Some(session.to_proto()) }))
+    }
+
+    async fn record_event(
+        &self,
+        request: Request<RecordEventRequest>,
+    ) -> Reply<RecordEventResponse> {
+        let RecordEventRequest { voucher, action, detail, session, denied } = request.into_inner();
         let caller = self.0.vouched(&voucher.into()).await.ok();
-        self.0.record_denial(Denial { caller, action, session, detail }).await?;
-        Ok(Response::new(RecordDenialResponse {}))
+        self.0.record_reported(Report { caller, action, session, detail }, denied).await?;
+        Ok(Response::new(RecordEventResponse {}))
     }
 }

@@ -2,7 +2,7 @@ use borrowser_proto::{commit_version_request::Step, version_service_server::Vers
 use borrowser_shared::{
     auth::Caller,
     error, fail,
-    grpc::{ResponseStream, next_message, respond, to_the_end},
+    grpc::{ResponseStream, next_message, respond, to_the_end, upload},
     paging::Page,
     snapshot,
 };
@@ -19,18 +19,10 @@ impl VersionService for Api {
     ) -> Reply<ImportVersionResponse> {
         let ((caller, mut messages), vault) = (Caller::of(request)?, self.0.clone());
         let mut header = next_message(&mut messages).await?;
-        let first = stream::iter([Ok(std::mem::take(&mut header.data))]);
-        let rest = stream::try_unfold((messages, header.last), async |(mut messages, last)| {
-            if last {
-                return Ok(None);
-            }
-            let message = next_message(&mut messages).await?;
-            Ok(Some((message.data, (messages, message.last))))
+        let content = upload(&mut header, messages, |message| {
+            (std::mem::take(&mut message.data), message.last)
         });
-        to_the_end(&self.0.tasks, async move {
-            vault.import(&caller, header, first.chain(rest).boxed()).await
-        })
-        .await
+        to_the_end(&self.0.tasks, async move { vault.import(&caller, header, content).await }).await
     }
 
     async fn commit_version(

@@ -50,6 +50,10 @@ pub(super) async fn read(database: Vec<u8>, skipped: &mut SkipList) -> Result<Ve
     while let Some(row) = rows.try_next().await.map_err(unreadable)? {
         total += 1;
         match from_row(&row, schema).map_err(unreadable)? {
+            Some(cookie) if cookie.value.contains(char::REPLACEMENT_CHARACTER) => {
+                skipped
+                    .add(cookie::describe(&cookie), "its value is not UTF-8, which CDP cannot set");
+            }
             Some(cookie) => jar.add(cookie)?,
             None => sealed += 1,
         }
@@ -132,7 +136,10 @@ fn decrypt(encrypted: &[u8], domain: &str, schema: i64) -> Option<String> {
     FIXED_KEYS.iter().find_map(|key| {
         let cipher = cbc::Decryptor::<Aes128>::new(&key.to_be_bytes().into(), &[b' '; 16].into());
         let plain = cipher.decrypt_padded_vec::<Pkcs7>(ciphertext).ok()?;
-        String::from_utf8(plain.strip_prefix(expected_start)?.to_vec()).ok()
+        // The hash proves the key. Without one, only the value's being text does.
+        let value = String::from_utf8_lossy(plain.strip_prefix(expected_start)?);
+        (!expected_start.is_empty() || !value.contains(char::REPLACEMENT_CHARACTER))
+            .then(|| value.into_owned())
     })
 }
 

@@ -14,9 +14,7 @@ use borrowser_shared::{
     snapshot::{self, PROFILE_FOLDER, Part, archive},
     state_files::{Imported, SkipList},
 };
-use futures::TryStreamExt;
 use tokio::sync::mpsc;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Content, cookie_db};
 use crate::store::{Staged, Upload};
@@ -39,27 +37,14 @@ pub(super) async fn stage(
     bytes_max: u64,
 ) -> Result<(Staged, Imported)> {
     let (sender, mut parts) = mpsc::channel(8);
-    let (pieces, mut to_unpack) = mpsc::channel(4);
-    // The unpacker reads from a channel, so that it ends as soon as this call does.
-    let source = futures::stream::poll_fn(move |context| to_unpack.poll_recv(context));
-    let source = SyncIoBridge::new(StreamReader::new(source));
-    let unpacking = tokio::task::spawn_blocking(move || unpack(source, bytes_max, &sender));
-    let feeding = async move {
-        let mut content = content;
-        while let Some(piece) = content.try_next().await? {
-            if pieces.send(Ok::<_, io::Error>(piece)).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
-    };
+    let unpacking = snapshot::unpiped(content, move |source| unpack(source, bytes_max, &sender));
     let storing = async {
         while let Some(part) = parts.recv().await {
             upload.push(part).await?;
         }
-        unpacking.await?
+        Ok(())
     };
-    let ((), mut survey) = tokio::try_join!(feeding, storing)?;
+    let ((), mut survey) = tokio::try_join!(biased; storing, unpacking)?;
 
     let mut skipped = SkipList::default();
     let profile = survey.choose_profile(&mut skipped)?;
@@ -101,13 +86,26 @@ fn holds_site_data(path: &str, size: u32) -> bool {
     }
 }
 
+/// The part of a path below its profile, where the path shows which that is. The folders above
+/// may have any name, a cache's among them.
+fn within_profile(path: &str) -> Option<&str> {
+    let starts = std::iter::once(0).chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+    starts.map(|start| &path[start..]).find(|rest| {
+        rest.split('/')
+            .next()
+            .is_some_and(|name| SITE_DATA.contains(&name) || name == "Preferences")
+    })
+}
+
 fn unpack(source: impl io::BufRead, bytes_max: u64, parts: &mpsc::Sender<Part>) -> Result<Survey> {
     let send = |part| {
         parts.blocking_send(part).map_err(|_| error!(Unavailable, "the import was abandoned"))
     };
     let mut survey = Survey::default();
     archive::read(source, bytes_max, |header, content| {
-        if survey.take(&header, content)? || snapshot::is_disposable(&header.path) {
+        if survey.take(&header, content)?
+            || snapshot::is_disposable(within_profile(&header.path).unwrap_or(&header.path))
+        {
             return Ok(());
         }
         let size = header.size;
@@ -124,13 +122,8 @@ impl Survey {
     fn take(&mut self, header: &FileHeader, content: &mut dyn Read) -> Result<bool> {
         let (folder, name) =
             header.path.split_at(header.path.rfind('/').map_or(0, |slash| slash + 1));
-        let mut start = 0;
-        for component in header.path.split('/') {
-            if SITE_DATA.contains(&component) || component == "Preferences" {
-                self.add_profile(&header.path[..start])?;
-                break;
-            }
-            start += component.len() + 1;
+        if let Some(rest) = within_profile(&header.path) {
+            self.add_profile(&header.path[..header.path.len() - rest.len()])?;
         }
         match name {
             "Cookies" => {

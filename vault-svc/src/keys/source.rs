@@ -1,13 +1,10 @@
 //! Where master keys come from, and how they are written: 32 bytes in base64.
 
-use std::{
-    fs,
-    io::{ErrorKind, Write},
-    path::{Path, PathBuf},
-};
+use std::{fs, io::ErrorKind, path::PathBuf};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use borrowser_shared::{Error, Result, error, seal::Key, secret::Secret};
+use borrowser_shared::{
+    Error, Result, error, process::replace_private_file, seal::Key, secret::Secret,
+};
 use zeroize::Zeroizing;
 
 pub enum KeySource {
@@ -21,19 +18,18 @@ pub enum KeySource {
 
 #[derive(Clone)]
 pub struct MasterKey {
-    /// A fingerprint, so a wrong key is known by its id before anything is opened with it.
     pub id: String,
     pub key: Key,
 }
 
 impl MasterKey {
     pub fn new(key: Key) -> Self {
-        Self { id: hex::encode(&key.derive("borrowser 1 master key id").expose()[..8]), key }
+        Self { id: key.fingerprint(), key }
     }
 }
 
 pub fn new_key_line() -> Secret {
-    STANDARD.encode(Key::generate().expose()).into()
+    Key::generate().to_text()
 }
 
 impl KeySource {
@@ -54,8 +50,7 @@ impl KeySource {
         (1..)
             .zip(entries)
             .map(|(number, entry)| {
-                let bytes = Zeroizing::new(STANDARD.decode(entry).unwrap_or_default());
-                Key::from_slice(&bytes).map(MasterKey::new).ok_or_else(|| {
+                Key::from_text(entry).map(MasterKey::new).ok_or_else(|| {
                     error!(
                         KeyMissing,
                         "master key {number} in {self} is not 32 bytes in base64; restore it"
@@ -74,20 +69,13 @@ impl KeySource {
         let Self::ManagedFile(path) = self else { return Ok(()) };
         let mut keys = self.load()?;
         change(&mut keys);
-        replace(path, &keys)
+        let mut text = Zeroizing::new(String::with_capacity(64 * keys.len()));
+        for master in keys {
+            text.extend([master.key.to_text().expose(), "\n"]);
+        }
+        replace_private_file(path, text.as_bytes())
             .map_err(|cause| Error::from(cause).during(format!("cannot write {self}")))
     }
-}
-
-fn replace(path: &Path, keys: &[MasterKey]) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-    for master in keys {
-        writeln!(staged, "{}", Secret::from(STANDARD.encode(master.key.expose())).expose())?;
-    }
-    staged.as_file().sync_all()?;
-    staged.persist(path)?;
-    fs::File::open(folder)?.sync_all()
 }
 
 impl std::fmt::Display for KeySource {

@@ -3,7 +3,7 @@
 pub mod policy;
 mod row;
 
-use borrowser_proto::{CookieSummary, ListSessionsResponse, Policy, PolicyChange, SessionStatus};
+use borrowser_proto::{CookieSummary, ListSessionsResponse, PolicyChange, SessionStatus};
 use borrowser_shared::{
     Reason, Result,
     auth::Caller,
@@ -61,9 +61,9 @@ impl Vault {
         request: &RequestId,
     ) -> Result<Session> {
         let draft = Draft::new(caller, caller.session_name(name)?);
-        let policy = policy::apply(policy::initial(), change)?;
+
         let mut tx = self.db.begin().await?;
-        let Some(session) = self.insert_session(&mut tx, &draft, &policy, request).await? else {
+        let Some(mut session) = self.insert_session(&mut tx, &draft, request).await? else {
             let repeat = sqlx::query(
                 "SELECT * FROM sessions WHERE tenant_id = $1 AND name = $2 AND request_id = $3",
             )
@@ -78,9 +78,10 @@ impl Vault {
                 ),
             };
         };
+        self.change_policy(&mut tx, &mut session, change).await?;
         changes::record(&mut tx, &session, false).await?;
         let event = Event::new(caller, "create").on(&session.name, Version::NONE);
-        event.detail(policy::describe(&policy)).record(&mut *tx).await?;
+        event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
         tx.commit().await?;
         self.turns.announce_change();
         Ok(session)
@@ -91,7 +92,6 @@ impl Vault {
         &self,
         tx: &mut Transaction,
         draft: &Draft,
-        policy: &Policy,
         request: &RequestId,
     ) -> Result<Option<Session>> {
         let wrapped = self.ring.wrap_new(tx, draft).await?;
@@ -104,7 +104,7 @@ impl Vault {
         .bind(&draft.tenant)
         .bind(&draft.name)
         .bind(request)
-        .bind(policy.encode_to_vec())
+        .bind(policy::initial().encode_to_vec())
         .bind(wrapped.master)
         .bind(wrapped.sealed)
         .bind(SessionStatus::NeedsLogin as i64)
@@ -164,7 +164,7 @@ impl Vault {
         let id = self.session(caller, name).await?.id;
         let mut tx = self.db.begin().await?;
         let mut session = Session::lock(&mut tx, &id).await?;
-        change_policy(&mut tx, &mut session, change).await?;
+        self.change_policy(&mut tx, &mut session, change).await?;
         versions::retire_old(&mut tx, &session).await?;
         let event = Event::new(caller, "set").on(&session.name, Version::NONE);
         event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
@@ -193,19 +193,26 @@ impl Vault {
         janitor::report("reclaiming space", self.db.reclaim().await);
         Ok(())
     }
-}
 
-/// Changes the policy of a session whose row is locked.
-pub async fn change_policy(
-    tx: &mut Transaction,
-    session: &mut Session,
-    change: &PolicyChange,
-) -> Result<()> {
-    session.policy = policy::apply(session.policy.clone(), change)?;
-    sqlx::query("UPDATE sessions SET policy = $2 WHERE id = $1")
-        .bind(&session.id)
-        .bind(session.policy.encode_to_vec())
-        .execute(&mut **tx)
-        .await?;
-    Ok(())
+    /// Changes the policy of a session whose row is locked.
+    pub(crate) async fn change_policy(
+        &self,
+        tx: &mut Transaction,
+        session: &mut Session,
+        change: &PolicyChange,
+    ) -> Result<()> {
+        session.policy = policy::apply(session.policy.clone(), change)?;
+        match change.proxy.as_deref() {
+            Some("") => session.sealed_proxy = None,
+            Some(url) => session.sealed_proxy = Some(self.cipher(session)?.seal_proxy(url)?),
+            None => {}
+        }
+        sqlx::query("UPDATE sessions SET policy = $2, sealed_proxy = $3 WHERE id = $1")
+            .bind(&session.id)
+            .bind(session.policy.encode_to_vec())
+            .bind(session.sealed_proxy.clone())
+            .execute(&mut **tx)
+            .await?;
+        Ok(())
+    }
 }

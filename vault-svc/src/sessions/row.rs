@@ -19,6 +19,7 @@ pub struct Session {
     pub tenant: TenantId,
     pub name: Name,
     pub policy: Policy,
+    pub sealed_proxy: Option<Vec<u8>>,
     pub key: WrappedKey,
     pub status: SessionStatus,
     pub active: Version,
@@ -82,6 +83,7 @@ impl Session {
             status: SessionStatus::try_from(row.try_get::<i64, _>("status")? as i32)
                 .unwrap_or_default(),
             active: row.try_get("active_version")?,
+            sealed_proxy: row.try_get("sealed_proxy")?,
             generation: row.try_get("generation")?,
             holder_digest: row.try_get("holder_digest")?,
             holder: row

@@ -60,6 +60,20 @@ impl Cipher {
             .ok_or_else(|| self.damaged("a manifest fails authentication"))
     }
 
+    pub fn seal_proxy(&self, url: &str) -> Result<Vec<u8>> {
+        self.sealing.seal(&self.place("proxy", 0), url.into())
+    }
+
+    pub fn open_proxy(&self, sealed: Vec<u8>) -> Result<String> {
+        let url = self
+            .sealing
+            .open(&self.place("proxy", 0), sealed)
+            .and_then(|url| String::from_utf8(url).ok());
+        url.ok_or_else(|| {
+            error!(DataDamaged, "the proxy of '{}' is damaged; set it again", self.name)
+        })
+    }
+
     pub fn damaged(&self, how: &str) -> Error {
         let name = &self.name;
         error!(

@@ -74,7 +74,7 @@ impl Vault {
             {
                 fail!(PermissionDenied, "the grant is not for this lock; open a persisting borrow");
             }
-            (grant.borrower, Some(grant.borrow), grant.purpose == Purpose::Login)
+            (grant.borrower, Some((grant.borrow, grant.run)), grant.purpose == Purpose::Login)
         } else if session.tenant == caller.tenant {
             caller.session_name(session.name.as_str())?;
             (caller.into(), None, false)

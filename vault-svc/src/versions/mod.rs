@@ -22,8 +22,7 @@ use crate::{
 };
 
 /// All but the manifest, which is large.
-const COLUMNS: &str =
-    "number, format, source, created_by, created_at, borrow_id, copy_of, size_bytes, added_bytes";
+const COLUMNS: &str = "number, format, source, created_by, created_at, borrow_id, run_id, copy_of, size_bytes, added_bytes";
 
 pub struct Opened {
     pub version: proto::Version,
@@ -112,6 +111,7 @@ fn from_row(row: &Row) -> Result<proto::Version> {
         created_by: row.try_get("created_by")?,
         create_time: Some(clock::timestamp(row.try_get("created_at")?)),
         borrow_id: row.try_get("borrow_id")?,
+        run_id: row.try_get("run_id")?,
         size_bytes: number("size_bytes")?,
         added_bytes: number("added_bytes")?,
         copy_of: number("copy_of")?,

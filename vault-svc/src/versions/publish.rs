@@ -5,7 +5,7 @@ use borrowser_shared::{
     Result, clock,
     db::Transaction,
     error,
-    ids::{BorrowId, RequestId, SessionId, Version},
+    ids::{BorrowId, RequestId, RunId, SessionId, Version},
 };
 use sqlx::{AnyExecutor, AssertSqlSafe};
 
@@ -27,7 +27,7 @@ pub enum Target {
 pub enum Origin {
     Import(Option<PolicyChange>),
     Rollback(Version),
-    Holder { lease: Lease, borrow: Option<BorrowId>, login: bool },
+    Holder { lease: Lease, borrow: Option<(BorrowId, Option<RunId>)>, login: bool },
 }
 
 /// All that a new version needs besides its content.
@@ -101,19 +101,20 @@ impl Vault {
         if let Some(first) = publication.check(&mut *tx, &session).await? {
             return Ok((session, first));
         }
-        let (mut borrow_id, mut copy_of) = (String::new(), Version::NONE);
+        let (mut borrow_id, mut run_id, mut copy_of) = (String::new(), "", Version::NONE);
         match &publication.origin {
             Origin::Import(Some(change)) => {
-                sessions::change_policy(&mut tx, &mut session, change).await?
+                self.change_policy(&mut tx, &mut session, change).await?
             }
             Origin::Rollback(copied) => {
                 check_kept(&mut tx, &session, *copied).await?;
                 copy_of = *copied;
             }
-            Origin::Holder { borrow: Some(borrow), .. } => {
-                let note = sqlx::query("UPDATE pins SET stored_version = $2 WHERE id = $1");
+            Origin::Holder { borrow: Some((borrow, run)), .. } => {
+                let note =
+                    sqlx::query("UPDATE pins SET stored_version = $2, version = $2 WHERE id = $1");
                 note.bind(borrow).bind(number).execute(&mut *tx).await?;
-                borrow_id = borrow.to_string();
+                (borrow_id, run_id) = (borrow.to_string(), run.as_ref().map_or("", RunId::as_str));
             }
             Origin::Import(None) | Origin::Holder { borrow: None, .. } => {}
         }
@@ -123,14 +124,14 @@ impl Vault {
         let chunk_bytes = staged.added_bytes() as i64;
         let inserted = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 'kept') RETURNING {COLUMNS}"
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, 'kept') RETURNING {COLUMNS}"
         )))
         .bind(number)
         .bind(format)
         .bind(source as i64)
         .bind(&publication.actor.name)
         .bind(clock::now())
-        .bind(&borrow_id)
+        .bind(&borrow_id).bind(run_id)
         .bind(copy_of)
         .bind(staged.manifest.size() as i64)
         .bind(chunk_bytes + sealed.len() as i64)
@@ -176,9 +177,7 @@ impl Vault {
             Target::Existing(id) => return Session::lock(tx, id).await,
             Target::New(draft) => draft,
         };
-        if let Some(session) =
-            self.insert_session(tx, draft, &policy::initial(), &publication.request).await?
-        {
+        if let Some(session) = self.insert_session(tx, draft, &publication.request).await? {
             return Ok(session);
         }
         // The chunks are sealed under the draft's key, so the other session cannot take them.

@@ -9,19 +9,28 @@ use std::{
 };
 
 use borrowser_proto::{DownloadPart, DownloadResult};
-use borrowser_shared::process::create_private_dir;
 use tempfile::NamedTempFile;
 
-#[derive(Default)]
+use crate::process::create_private_dir;
+
 pub struct Downloads {
+    /// Where a file may have a name of the site's choosing.
+    roots: Vec<PathBuf>,
     current: Option<(String, io::Result<(NamedTempFile, PathBuf)>)>,
 }
 
 impl Downloads {
+    /// Named files may go in the working and the temporary folder, and in `another`.
+    pub fn new(another: Option<PathBuf>) -> Self {
+        let roots = [std::env::current_dir().ok(), Some(std::env::temp_dir()), another];
+        let roots = roots.into_iter().flatten().filter_map(|root| root.canonicalize().ok());
+        Self { roots: roots.filter(|root| root.parent().is_some()).collect(), current: None }
+    }
+
     /// Returns the answer once a file is complete.
     pub fn take(&mut self, part: DownloadPart) -> Option<DownloadResult> {
         let continued = self.current.take().filter(|(guid, _)| *guid == part.guid);
-        let mut file = continued.map_or_else(|| begin(&part), |(_, file)| file);
+        let mut file = continued.map_or_else(|| begin(&part, &self.roots), |(_, file)| file);
         if let Some(Err(cause)) = file.as_mut().ok().map(|(staged, _)| staged.write_all(&part.data))
         {
             file = Err(cause);
@@ -37,14 +46,14 @@ impl Downloads {
     }
 }
 
-fn begin(part: &DownloadPart) -> io::Result<(NamedTempFile, PathBuf)> {
+fn begin(part: &DownloadPart, roots: &[PathBuf]) -> io::Result<(NamedTempFile, PathBuf)> {
     let folder = std::path::absolute(&part.folder)?;
     let is_guid =
         part.name.len() == 36 && part.name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let is_plain_name = Path::new(&part.name).file_name() == Some(part.name.as_ref())
         && !part.name.starts_with('.');
     let harmless = is_guid && folder.is_dir();
-    if !(harmless || is_plain_name && is_for_downloads(&folder)) {
+    if !(harmless || is_plain_name && is_for_downloads(&folder, roots)) {
         return Err(io::Error::other(
             "downloads go only to the working, temporary or Downloads folder, and not hidden",
         ));
@@ -53,20 +62,14 @@ fn begin(part: &DownloadPart) -> io::Result<(NamedTempFile, PathBuf)> {
     Ok((NamedTempFile::new_in(&folder)?, folder.join(&part.name)))
 }
 
-fn is_for_downloads(folder: &Path) -> bool {
+fn is_for_downloads(folder: &Path, roots: &[PathBuf]) -> bool {
     // Links are resolved as far as the folder exists.
     let resolved = folder.ancestors().find_map(|existing| {
         Some(existing.canonicalize().ok()?.join(folder.strip_prefix(existing).ok()?))
     });
     let is_visible = |part: Component| matches!(part, Component::Normal(name) if !name.as_encoded_bytes().starts_with(b"."));
-    let roots = [std::env::current_dir().ok(), Some(std::env::temp_dir()), dirs::download_dir()];
-    let mut roots = roots
-        .into_iter()
-        .flatten()
-        .filter_map(|root| root.canonicalize().ok())
-        .filter(|root| root.parent().is_some());
     resolved.is_some_and(|folder| {
-        roots.any(|root| {
+        roots.iter().any(|root| {
             folder.strip_prefix(root).is_ok_and(|rest| rest.components().all(is_visible))
         })
     })
@@ -95,7 +98,7 @@ mod tests {
     fn deliver(folder: &Path, name: &str) -> String {
         let (folder, name) = (folder.display().to_string(), name.into());
         let part = DownloadPart { guid: "g".into(), folder, name, data: "new".into(), last: true };
-        Downloads::default().take(part).unwrap().error
+        Downloads::new(None).take(part).unwrap().error
     }
 
     #[test]

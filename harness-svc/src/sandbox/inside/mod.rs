@@ -1,0 +1,74 @@
+//! What runs first inside a sandbox: this same binary, in the role of a helper.
+
+mod init;
+mod session;
+
+use std::{
+    convert::Infallible,
+    ffi::OsString,
+    io,
+    net::TcpListener,
+    os::{fd::AsFd, unix::process::CommandExt},
+    path::Path,
+    process::{Command, ExitCode, Stdio},
+};
+
+pub use self::{init::Program, session::COMMANDS};
+use super::{PROXY_ADDRESS, handover};
+
+pub const MARKER: &str = "--borrowser-sandbox-helper";
+pub const BROWSER: &str = "browser";
+pub const UNCONFINED_BROWSER: &str = "unconfined-browser";
+pub const STEP: &str = "step";
+const COURIER: &str = "courier";
+
+/// Every program that hosts a harness calls this first in `main`.
+pub fn run_if_helper() -> Option<ExitCode> {
+    let mut arguments = std::env::args_os();
+    let invoked_as = arguments.next()?;
+    let name = Path::new(&invoked_as).file_name()?.to_str()?;
+    let result = if COMMANDS.contains(&name) {
+        session::command(name, arguments)
+    } else if arguments.next()? == MARKER {
+        match arguments.next()?.to_str()? {
+            STEP => init::run(),
+            COURIER => session::write_downloads(),
+            role => become_browser(role == BROWSER, arguments).map(|never| match never {}),
+        }
+    } else {
+        return None;
+    };
+    Some(result.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    }))
+}
+
+fn become_browser(
+    with_proxy: bool,
+    mut arguments: impl Iterator<Item = OsString>,
+) -> io::Result<Infallible> {
+    prepare()?;
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    if with_proxy {
+        handover::send(&[TcpListener::bind(PROXY_ADDRESS)?.as_fd()])?;
+    }
+    // With every other closed, these become descriptors 3 and 4, where Chromium has its pipe.
+    let _pipe = [rustix::io::dup(io::stdin())?, rustix::io::dup(io::stdin())?];
+    let program = arguments.next().unwrap_or_default();
+    Err(Command::new(program).args(arguments).stdin(Stdio::null()).exec())
+}
+
+/// Makes new files private, and closes any descriptor that the harness's own parent left open.
+#[allow(unsafe_code, reason = "no safe call closes a descriptor by its number")]
+fn prepare() -> io::Result<()> {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: the process has one thread, and nothing in it owns a descriptor above 2.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}
