@@ -1,6 +1,6 @@
 VENV := $(CURDIR)/.venv/bin
 
-.PHONY: test lint e2e demo deps
+.PHONY: test lint e2e cloud-soak demo deps
 
 # Everything that CI runs.
 test: lint
@@ -14,12 +14,17 @@ lint: deps
 	$(VENV)/buf format --diff --exit-code proto
 	$(VENV)/ruff check --config integration/pyproject.toml .
 	$(VENV)/ruff format --check --config integration/pyproject.toml .
-	cd integration && $(VENV)/mypy testkit demo.py ../examples
+	cd integration && $(VENV)/mypy testkit cloud_soak.py demo.py ../examples
 
 # ARGS goes to pytest: make e2e ARGS='-x e2e/test_gateway.py'
 e2e: deps
 	cargo build --workspace --locked
 	cd integration && ../scripts/with-servers.sh $(VENV)/pytest $(ARGS)
+
+# ARGS goes to the script: make cloud-soak ARGS='--creates 200 --seed 7'
+cloud-soak: deps
+	cargo build --workspace --locked
+	$(VENV)/python integration/cloud_soak.py $(ARGS)
 
 demo:
 	scripts/install-deps.sh demo

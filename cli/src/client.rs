@@ -2,9 +2,10 @@
 
 use borrowser_proto::{
     access_service_client::AccessServiceClient, audit_service_client::AuditServiceClient,
-    borrow_service_client::BorrowServiceClient, harness_service_client::HarnessServiceClient,
-    key_service_client::KeyServiceClient, run_service_client::RunServiceClient,
-    session_service_client::SessionServiceClient, version_service_client::VersionServiceClient,
+    borrow_service_client::BorrowServiceClient, cloud_service_client::CloudServiceClient,
+    harness_service_client::HarnessServiceClient, key_service_client::KeyServiceClient,
+    run_service_client::RunServiceClient, session_service_client::SessionServiceClient,
+    version_service_client::VersionServiceClient,
 };
 use borrowser_shared::{
     Result,
@@ -55,9 +56,15 @@ impl Client {
         Ok(Self { link, url, tls })
     }
 
-    /// A remote link reconnects by itself, but an embedded server may have to be started again.
+    /// A remote link reconnects by itself. An embedded server is started again if it died, and
+    /// not if it was stopped.
     pub async fn reconnected(&self) -> Result<Self> {
-        if self.url.is_some() { Ok(self.clone()) } else { Self::connect(self.tls.clone()).await }
+        #[cfg(target_os = "linux")]
+        if self.url.is_none() {
+            crate::embedded::check_not_stopped()?;
+            return Self::connect(self.tls.clone()).await;
+        }
+        Ok(self.clone())
     }
 
     services!(
@@ -68,6 +75,7 @@ impl Client {
         audit: AuditServiceClient,
         borrows: BorrowServiceClient,
         runs: RunServiceClient,
+        cloud: CloudServiceClient,
         harness: HarnessServiceClient
     );
 }

@@ -1,7 +1,6 @@
 //! The `borrowser` command: a gRPC client, and on Linux the embedded server too.
 
 mod args;
-mod cdp_socket;
 mod client;
 mod commands;
 #[cfg(target_os = "linux")]

@@ -96,6 +96,19 @@ pub fn inert(text: impl Display, for_terminal: bool) -> String {
         .replace(|c: char| for_terminal && c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 
+/// Asks on a terminal, and fails unless the answer is yes. A script is not asked.
+pub async fn confirm(question: String) -> Result<()> {
+    if !io::stdin().is_terminal() {
+        return Ok(());
+    }
+    eprint!("{question} [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+    match answer.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(error!(InvalidArgument, "nothing was done; answer y, or give --yes")),
+    }
+}
+
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     match number.into() {
         1 => format!("1 {noun}"),

@@ -3,9 +3,9 @@
 use std::time::SystemTime;
 
 use borrowser_proto::{
-    AuditEvent, Borrow, MasterKey, Run, RunEvent, Session, Tenant, Token, Version,
+    AuditEvent, Borrow, CloudRecord, MasterKey, Run, RunEvent, Session, Tenant, Token, Version,
 };
-use borrowser_shared::Error;
+use borrowser_shared::{Error, clock};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
@@ -147,5 +147,19 @@ pub fn audit_event(event: &AuditEvent) -> Value {
         "version": given(event.version),
         "denied": event.denied,
         "detail": event.detail,
+    })
+}
+
+pub fn cloud_record(record: &CloudRecord) -> Value {
+    json!({
+        "key": record.key,
+        "provider": word(record.provider().as_str_name(), "PROVIDER_").map(|name| name.replace('_', "-")),
+        "browser_id": given(record.browser_id.as_str()),
+        "state": word(record.state().as_str_name(), "CLOUD_RECORD_STATE_"),
+        "borrow_id": given(record.borrow_id.as_str()),
+        "credential": record.credential,
+        "created_at": time(record.create_time),
+        "age_seconds": record.create_time.map(|at| (clock::now() - clock::from_timestamp(at)).max(0) / 1000),
+        "last_error": given(record.last_error.as_str()),
     })
 }

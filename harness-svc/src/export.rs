@@ -1,6 +1,6 @@
 //! Writing a version as a file for other tools. Where that takes a browser, it has no network.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use borrowser_proto::{
     BorrowGrant, ExportFormat, ExportVersionResponse, OpenBorrowRequest, Overlay, Purpose,
@@ -13,15 +13,15 @@ use borrowser_shared::{
     grpc::Outbox,
     ids::{BorrowId, Name},
     snapshot::{self, archive},
-    state_files::{cookie, storage, write},
+    state_files::{cookie, write},
 };
 use futures::TryStreamExt;
-use tokio::time::Instant;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use crate::{
     Harness,
     borrow::WAIT_DEFAULT,
-    browser::{Browser, origins_with_storage},
+    browser::{Browser, Portable},
     egress::Egress,
     runtime_dir::Workdir,
     vault::Unpacked,
@@ -97,7 +97,7 @@ impl Harness {
                 for cookie in &mut stored.overlay.cookies {
                     cookie.expires.get_or_insert(expires);
                 }
-                self.in_browser(export, &stored, workdir, async |_| Ok(())).await?;
+                self.write_into_profile(export, &stored, workdir).await?;
                 let packed = snapshot::piped(move |sink| {
                     archive::write_gzipped(&stored.tree.files_for_export()?, sink).map(drop)
                 });
@@ -119,60 +119,45 @@ impl Harness {
         {
             return Ok(stored.overlay);
         }
-        let (root, scratch) = (workdir.profile(), workdir.scratch());
-        let mut origins =
-            tokio::task::spawn_blocking(move || origins_with_storage(&root, &scratch)).await??;
-        origins.extend(stored.overlay.origins.iter().map(|stored| stored.origin.clone()));
-        let (mut found, mut left_behind) = (Vec::new(), BTreeSet::new());
-        let capture = async |browser: &Browser| {
-            let workbench = browser.workbench().await?;
-            for origin in &origins {
-                let captured = workbench.capture(origin).await?;
-                left_behind.extend(
-                    captured
-                        .left_behind
-                        .iter()
-                        .map(|kind| format!("a {kind} in the IndexedDB of {origin}")),
-                );
-                found
-                    .extend(Some(captured.storage).filter(|captured| !storage::is_empty(captured)));
-            }
-            Ok(())
-        };
-        self.in_browser(export, &stored, workdir, capture).await?;
-        if workdir.profile().join(snapshot::PROFILE_FOLDER).join("Service Worker").exists() {
-            left_behind.insert("what service workers and CacheStorage hold".into());
-        }
+        let _slot = self.slot_for(export).await?;
+        let Portable { origins, left_behind } = Portable::read(self, &stored, workdir).await?;
         for what in left_behind {
             export.notice(format!("{what} is left out; --format profile keeps it")).await?;
         }
-        Ok(Overlay { origins: found, ..stored.overlay })
+        Ok(Overlay { origins, ..stored.overlay })
     }
 
-    /// Restores the version, does `work`, and leaves a complete profile in `workdir`.
-    async fn in_browser(
+    /// Has a browser take the overlay in, and leave a complete profile in `workdir`.
+    async fn write_into_profile(
         &self,
         export: &Export,
         stored: &Unpacked,
         workdir: &Workdir,
-        work: impl AsyncFnOnce(&Browser) -> Result<()>,
     ) -> Result<()> {
-        let _slot = tokio::select! {
-            slot = self.slots.take(Instant::now() + WAIT_DEFAULT, |cap| {
-                export.outbox.offer(ExportVersionResponse { step: Some(Step::Notice(format!("waiting for a browser: {cap}"))) });
-            }) => slot?,
-            gone = export.outbox.closed() => return Err(gone),
-        };
+        let _slot = self.slot_for(export).await?;
         let browser = Browser::launch(self, workdir, Egress::none()).await?;
-        let worked = async {
-            for notice in browser.restore(&stored.overlay, stored.chromium_major).await? {
+        let restoring = async {
+            browser.check_can_open(stored.chromium_major)?;
+            for notice in browser.restore(&stored.overlay).await? {
                 export.notice(notice).await?;
             }
-            work(&browser).await
+            Ok(())
         };
-        let result = worked.await;
+        let result = restoring.await;
         let closed = browser.close().await;
         result.and(workdir.check_room()).and(closed)
+    }
+
+    async fn slot_for(&self, export: &Export) -> Result<OwnedSemaphorePermit> {
+        let waiting = |cap| {
+            export.outbox.offer(ExportVersionResponse {
+                step: Some(Step::Notice(format!("waiting for a browser: {cap}"))),
+            });
+        };
+        tokio::select! {
+            slot = self.slots.take(Instant::now() + WAIT_DEFAULT, waiting) => slot,
+            gone = export.outbox.closed() => Err(gone),
+        }
     }
 }
 

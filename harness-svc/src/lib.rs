@@ -7,8 +7,10 @@
 
 mod borrow;
 mod browser;
+mod cloud;
 mod egress;
 mod export;
+mod failpoint;
 mod gateway;
 mod grpc;
 mod key;
@@ -25,6 +27,7 @@ use borrowser_shared::{Result, budget::Budget, db::Db, grpc::Exposure, seal::Key
 
 use self::{
     borrow::{Registry, Slots},
+    cloud::Cloud,
     egress::Ceiling,
     gateway::Gateway,
     run::Scheduler,
@@ -33,8 +36,11 @@ use self::{
 };
 pub use self::{key::KeySource, sandbox::run_if_helper, settings::Settings, vault::VaultClient};
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_harness.sql"), include_str!("../migrations/0002_runs.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_harness.sql"),
+    include_str!("../migrations/0002_runs.sql"),
+    include_str!("../migrations/0003_cloud.sql"),
+];
 const BUDGET_BYTES: u32 = 16 << 20;
 /// How long borrows get to write back once the harness is told to stop.
 const DRAIN: Duration = Duration::from_secs(60);
@@ -64,6 +70,7 @@ pub struct Replica {
     slots: Slots,
     borrows: Registry,
     scheduler: Scheduler,
+    cloud: Cloud,
     ceiling: Ceiling,
     key: Key,
     budget: Budget,
@@ -84,13 +91,14 @@ impl Harness {
         let Backends { db, vault, key, embedded } = backends;
         db.migrate("harness_migrations", MIGRATIONS).await?;
         let (key, tasks) = (key.open(&db).await?, Tasks::default());
-        let (runtime, dead) = RuntimeDir::claim(settings.runtime_dir.clone())?;
+        let runtime = RuntimeDir::claim(settings.runtime_dir.clone())?;
         let harness = Self(Arc::new(Replica {
             gateway: Gateway::listen(&settings, exposure, &tasks).await?,
             sandbox: Sandbox::new(&settings)?,
-            slots: Slots::new(settings.max_browsers),
+            slots: Slots::new(settings.max_browsers, "BORROWSER_MAX_BROWSERS"),
             borrows: Registry::default(),
             scheduler: Scheduler::default(),
+            cloud: Cloud::new(settings.max_cloud_browsers),
             ceiling: settings.private_networks.clone().unwrap_or(if embedded {
                 Ceiling::Unlimited
             } else {
@@ -104,9 +112,10 @@ impl Harness {
             runtime,
             tasks,
         }));
-        harness.start_recovery(dead, embedded).await?;
+        harness.start_recovery(embedded).await?;
         harness.tasks.spawn(harness.clone().follow_removals());
         harness.tasks.spawn(harness.clone().schedule_runs());
+        harness.tasks.spawn(harness.clone().recover_cloud());
         Ok(harness)
     }
 
@@ -115,12 +124,15 @@ impl Harness {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.borrows.is_empty() && self.scheduler.is_idle()
+        self.borrows.is_empty() && self.scheduler.is_idle() && self.cloud.is_idle()
     }
 
     /// Refuses new borrows, ends the others with their write-backs, and hands its runs back.
     pub async fn drain(&self) {
-        let drained = async { tokio::join!(self.scheduler.drain(), self.borrows.drain()) };
+        let drained = async {
+            tokio::join!(self.scheduler.drain(), self.borrows.drain());
+            self.finish_cloud().await;
+        };
         if tokio::time::timeout(DRAIN, drained).await.is_err() {
             tracing::error!("stopping with write-backs that the vault has not taken");
         }
@@ -130,6 +142,9 @@ impl Harness {
     pub async fn stop(&self) {
         self.tasks.stop().await;
         self.runtime.remove().await;
+        if let Err(error) = self.mark_dead(&self.runtime.instance).await {
+            tracing::warn!(%error, "other harnesses will take this one for silent");
+        }
         self.db.close().await;
     }
 }

@@ -22,6 +22,9 @@ const MEASURE_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub struct RuntimeDir {
     pub instance: InstanceId,
+    /// The same for all harnesses that share the folder on one boot of one machine.
+    pub place: String,
+    base: PathBuf,
     path: PathBuf,
     held: File,
 }
@@ -30,8 +33,8 @@ pub struct RuntimeDir {
 pub struct Workdir(PathBuf);
 
 impl RuntimeDir {
-    /// Also returns the dead instances whose folders it swept.
-    pub fn claim(configured: Option<PathBuf>) -> Result<(Self, Vec<InstanceId>)> {
+    /// Sweeps the folders of dead instances first.
+    pub fn claim(configured: Option<PathBuf>) -> Result<Self> {
         let user = rustix::process::geteuid().as_raw();
         let base = std::path::absolute(configured.unwrap_or_else(|| {
             let shared = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir());
@@ -47,16 +50,29 @@ impl RuntimeDir {
                 base.display()
             );
         }
-        // Held while we sweep and claim, so that no reaper sees a folder before it is locked.
-        let guard = File::open(&base).map_err(during)?;
-        guard.lock()?;
-        let dead = reap(&base)?;
+        let _guard = reap(&base).map_err(during)?;
         let instance = InstanceId::generate();
         let path = base.join(instance.as_str());
         create_private_dir(&path).map_err(during)?;
         let held = File::open(&path)?;
         held.lock()?;
-        Ok((Self { instance, path, held }, dead))
+        let boot =
+            fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or(instance.to_string());
+        let place = format!("{} {} {}", boot.trim(), metadata.dev(), metadata.ino());
+        Ok(Self { instance, place, base, path, held })
+    }
+
+    /// Sweeps again, and returns which of these instances, all of our place, are dead.
+    pub async fn reap(&self, mut instances: Vec<InstanceId>) -> Result<Vec<InstanceId>> {
+        let base = self.base.clone();
+        let sweep = move || {
+            let _guard = reap(&base)?;
+            instances.retain(|instance| {
+                base.join(instance.as_str()).try_exists().is_ok_and(|exists| !exists)
+            });
+            Ok(instances)
+        };
+        tokio::task::spawn_blocking(sweep).await?
     }
 
     pub fn workdir(&self, borrow: &BorrowId) -> Result<Workdir> {
@@ -150,22 +166,21 @@ impl Drop for Workdir {
     }
 }
 
-fn reap(base: &Path) -> io::Result<Vec<InstanceId>> {
-    let mut dead = Vec::new();
+/// Returns a lock on `base`. While that is held no other reaper runs, so a new folder can be made
+/// and locked unseen.
+fn reap(base: &Path) -> io::Result<File> {
+    let guard = File::open(base)?;
+    guard.lock()?;
     for entry in fs::read_dir(base)? {
         let entry = entry?;
         // The folder may be one that the operator keeps other things in.
-        let Some(instance) = entry.file_name().to_str().and_then(InstanceId::recognise) else {
-            continue;
-        };
-        if entry.file_type()?.is_dir()
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
+        let is_ours = entry.file_name().to_str().and_then(InstanceId::recognise).is_some()
+            && entry.file_type()?.is_dir();
+        if is_ours && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
             remove_tree(&entry.path())?;
-            dead.push(instance);
         }
     }
-    Ok(dead)
+    Ok(guard)
 }
 
 /// Follows no links. A sandbox may have made its folders unreadable, so that is undone if need be.
@@ -193,18 +208,22 @@ fn remove_tree(path: &Path) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_reaper_sweeps_the_dead_and_nothing_else() {
+    #[tokio::test]
+    async fn the_reaper_sweeps_the_dead_and_nothing_else() {
         let base = tempfile::tempdir().unwrap();
         let claim = || RuntimeDir::claim(Some(base.path().into())).unwrap();
-        let ((live, _), (doomed, _)) = (claim(), claim());
+        let (live, doomed) = (claim(), claim());
         fs::create_dir(base.path().join("notes")).unwrap();
         fs::write(doomed.path.join("left"), "plaintext").unwrap();
-        let RuntimeDir { instance, path, held } = doomed;
+        let RuntimeDir { instance, path, held, .. } = doomed;
         drop(held);
 
-        assert_eq!(claim().1, [instance]);
+        let next = claim();
         assert!(!path.exists());
+        assert_eq!(
+            next.reap(vec![live.instance.clone(), instance.clone()]).await.unwrap(),
+            [instance]
+        );
         assert!(base.path().join("notes").exists());
         assert_eq!(fs::metadata(&live.path).unwrap().mode() & 0o777, 0o700);
     }

@@ -60,6 +60,18 @@ pub struct Settings {
     /// The most that /work/out may hold when a step ends
     #[arg(long, env = "BORROWSER_MAX_RUN_OUTPUT", default_value = "256MiB", value_name = "SIZE")]
     pub max_run_output: ByteSize,
+    /// How long a harness may be silent before others end its borrows and stop its cloud browsers
+    #[arg(long, env = "BORROWSER_HARNESS_LEASE", default_value = "30s", value_name = "DURATION", value_parser = parse_positive)]
+    pub harness_lease: Duration,
+    /// How many cloud browsers this harness has at once; further borrows queue
+    #[arg(long, env = "BORROWSER_MAX_CLOUD_BROWSERS", default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub max_cloud_browsers: u32,
+    /// How long a provider gets to answer a create
+    #[arg(long, env = "BORROWSER_CLOUD_CREATE_TIMEOUT", default_value = "60s", value_name = "DURATION", value_parser = parse_positive)]
+    pub cloud_create_timeout: Duration,
+    /// How much longer a browser that was not found is still looked for
+    #[arg(long, env = "BORROWSER_CLOUD_MARGIN", default_value = "2m", value_name = "DURATION", value_parser = parse_positive)]
+    pub cloud_margin: Duration,
 }
 
 fn parse_networks(text: &str) -> Result<Ceiling, ipnet::AddrParseError> {

@@ -80,11 +80,14 @@ impl Error {
             AlreadyExists | SessionExists => Code::AlreadyExists,
             TenantInUse | KeyInUse | KeyMissing | SessionNeedsLogin | SessionStale
             | ProfileInUse | ProfileSealed | SandboxUnavailable | BrowserStartFailed
-            | BrowserTooOld | RestoreFailed | RunNotParked => Code::FailedPrecondition,
+            | BrowserTooOld | RestoreFailed | RunNotParked | ProviderKeyMissing
+            | ProviderDenied => Code::FailedPrecondition,
             PositionExpired => Code::OutOfRange,
             VersionConflict | WriterBusy | LockLost | BrowserCrashed | BrowserRefused
-            | HarnessLost | StepFailed | StepTimeout | StepInterrupted | Rejected => Code::Aborted,
-            PayloadTooLarge | DiskFull | QuotaExceeded | BrowsersBusy => Code::ResourceExhausted,
+            | HarnessLost | StepFailed | StepTimeout | StepInterrupted | Rejected
+            | ProviderFailed => Code::Aborted,
+            PayloadTooLarge | DiskFull | QuotaExceeded | BrowsersBusy | ProviderNoCredit
+            | ProviderRateLimited => Code::ResourceExhausted,
             DataDamaged => Code::DataLoss,
         }
     }

@@ -4,6 +4,7 @@ pub mod auth;
 pub mod budget;
 pub mod cdp;
 pub mod clock;
+pub mod cloud_record;
 pub mod db;
 pub mod downloads;
 pub mod error;
@@ -17,5 +18,6 @@ pub mod secret;
 pub mod snapshot;
 pub mod state_files;
 pub mod sync;
+pub mod web;
 
 pub use error::{Error, Reason, Result};

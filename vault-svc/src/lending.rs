@@ -127,10 +127,7 @@ impl Vault {
         let limit = sqlx::query_scalar("SELECT max_browsers FROM tenants WHERE id = $1");
         let max_browsers: i64 = limit.bind(&session.tenant).fetch_one(&mut *tx).await?;
         let proxy_url =
-            match session.sealed_proxy.clone().filter(|_| loan.purpose != Purpose::Export) {
-                Some(sealed) => self.cipher(&session)?.open_proxy(sealed)?,
-                None => String::new(),
-            };
+            if loan.purpose == Purpose::Export { String::new() } else { self.proxy_url(&session)? };
         let action = match loan.purpose {
             Purpose::Unspecified => "borrow",
             Purpose::Login => "login.open",
@@ -147,6 +144,13 @@ impl Vault {
             proxy_url,
             max_browsers: max_browsers as u32,
         })
+    }
+
+    pub(crate) fn proxy_url(&self, session: &Session) -> Result<String> {
+        session
+            .sealed_proxy
+            .clone()
+            .map_or(Ok(String::new()), |sealed| self.cipher(session)?.open_proxy(sealed))
     }
 
     pub(crate) async fn grant_of(&self, grant: Secret) -> Result<Grant> {

@@ -4,12 +4,16 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use borrowser_proto::{StartBorrow, Verdict};
-use borrowser_shared::{Result, cdp::Cdp, error, fail, hosts::parse_site};
+use borrowser_shared::{
+    Result,
+    cdp::{Cdp, Socket},
+    error, fail,
+    hosts::parse_site,
+};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    cdp_socket,
     client::Client,
     loan::{Loan, Signals},
     output::{self, Destination, Output},
@@ -45,12 +49,8 @@ pub async fn run(
             .ready()
             .await
             .ok_or_else(|| error!(Unavailable, "the borrow ended before its browser was ready"))?;
-        visit(
-            &cdp_socket::connect(&ready.cdp_url, &client.tls).await?.cdp,
-            url.as_str(),
-            screenshot,
-        )
-        .await
+        visit(&Socket::connect(&ready.cdp_url, &client.tls).await?.cdp, url.as_str(), screenshot)
+            .await
     };
     let fetched = tokio::select! {
         fetched = fetching => Ok(fetched),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod borrows;
+mod cloud;
 mod doctor;
 mod export;
 mod fetch;
@@ -35,7 +36,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             );
         }
         Command::Client(command) => {
-            return call(&Client::connect(args.tls).await?, output, command).await;
+            return call(&Client::connect(args.tls).await?, output, *command).await;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -56,10 +57,11 @@ async fn call(client: &Client, output: Output, command: ClientCommand) -> Result
             let terms = StartBorrow { persist, ..loan::terms(name, &limits) };
             return fetch::run(client, output, terms, &url, screenshot).await;
         }
-        Run { file, session, detach } => {
-            return runs::start(client.clone(), output, file, session, detach).await;
+        Run { file, session, detach, cloud } => {
+            return runs::start(client.clone(), output, file, session, cloud, detach).await;
         }
         Runs(command) => runs::manage(client.clone(), output, command).await,
+        Cloud(command) => cloud::run(client, output, command).await,
         Doctor => doctor::run(client, output).await,
         Create { name, policy } => sessions::create(client, output, name, policy.try_into()?).await,
         Set { name, policy } => sessions::set(client, output, name, policy.try_into()?).await,

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     client::{Client, pages},
-    output::Output,
+    output::{self, Output},
     views,
 };
 
@@ -90,12 +90,8 @@ pub async fn show(client: &Client, output: Output, name: String) -> Result<()> {
 pub async fn remove(client: &Client, output: Output, name: String, yes: bool) -> Result<()> {
     if !yes && io::stdin().is_terminal() {
         client.sessions().get_session(GetSessionRequest { name: name.clone() }).await?;
-        eprint!("Remove '{name}' with all its versions? This cannot be undone. [y/N] ");
-        let answer =
-            tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
-        if !matches!(answer.unwrap_or_default().trim().to_lowercase().as_str(), "y" | "yes") {
-            fail!(InvalidArgument, "'{name}' was not removed; answer y, or give --yes");
-        }
+        output::confirm(format!("Remove '{name}' with all its versions? This cannot be undone."))
+            .await?;
     }
     client.sessions().delete_session(DeleteSessionRequest { name: name.clone() }).await?;
     output.say(&json!({"removed": name}), format_args!("removed '{name}'"));

@@ -59,6 +59,17 @@ pub async fn connect() -> Result<Link> {
     }
 }
 
+/// A server that stops cleanly takes its socket away; one that dies leaves it.
+pub fn check_not_stopped() -> Result<()> {
+    if !Home::open()?.socket()?.exists() {
+        fail!(
+            Unavailable,
+            "the server was stopped; its runs go on when any command starts it again"
+        );
+    }
+    Ok(())
+}
+
 /// Returns once the server is gone, and says whether there was one.
 pub async fn stop() -> Result<bool> {
     if required("BORROWSER_URL").is_ok() {

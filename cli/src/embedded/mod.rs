@@ -4,5 +4,5 @@ mod control;
 mod home;
 mod serve;
 
-pub use control::{connect, stop};
+pub use control::{check_not_stopped, connect, stop};
 pub use serve::{ServeArgs, serve};

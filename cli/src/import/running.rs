@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use borrowser_proto::{Cookie, Overlay, SessionStorage};
 use borrowser_shared::{
     Result,
-    cdp::{Cdp, Workbench, cookies},
+    cdp::{Cdp, Socket, Workbench, cookies},
     fail,
     grpc::ClientTls,
     hosts::{parse_site, registrable_domain},
@@ -14,7 +14,7 @@ use borrowser_shared::{
 use serde_json::{Value, json};
 
 use super::Source;
-use crate::{args::ImportArgs, cdp_socket, output::count};
+use crate::{args::ImportArgs, output::count};
 
 /// The sites to take, as registrable domains. `None` is all.
 struct Scope(Option<BTreeSet<String>>);
@@ -47,7 +47,7 @@ pub(super) async fn capture(
     }
     let scope =
         Scope((!args.all_sites).then(|| named.iter().map(|origin| domain_of(origin)).collect()));
-    let socket = cdp_socket::connect(address, tls).await?;
+    let socket = Socket::connect(address, tls).await?;
     let cdp = &socket.cdp;
 
     // A browser that Playwright launched keeps its login in a context of its own.

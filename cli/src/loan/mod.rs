@@ -25,6 +25,7 @@ pub fn terms(name: String, limits: &Limits) -> StartBorrow {
         idle_timeout: limits.idle_timeout.and_then(clock::to_proto),
         max_lifetime: limits.max_lifetime.and_then(clock::to_proto),
         request_id: RequestId::generate().to_string(),
+        cloud: Some(limits.cloud.clone().into()),
         ..StartBorrow::default()
     }
 }

@@ -61,6 +61,10 @@ pub(super) async fn follow(
             }
             (Err(error), Some(id)) if error.is_transient() => {
                 let why = error.message;
+                // Only a running server stops the cloud browser that a dead one has left.
+                if terms.cloud.is_some_and(|cloud| cloud.provider != 0) {
+                    follower.client.reconnected().await?;
+                }
                 fail!(
                     Unavailable,
                     "lost the harness: {why}. `borrowser borrows show {id}` will say how the borrow ended"

@@ -1,22 +1,17 @@
 //! A run file, and the folder around it.
 
-use std::{cell::RefCell, collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use borrowser_proto::{RunSpec, RunStep};
-use borrowser_shared::{
-    Result, clock, error,
-    snapshot::tree::{self, TreeFile},
-};
+use borrowser_shared::{Result, clock, error};
 use serde::Deserialize;
 
-use crate::output;
-
-/// Large, of no use to a step, or holding secrets that its agent should not read.
-const LEFT_OUT: &[&str] = &[".git", ".venv", "__pycache__", ".env"];
+use crate::args::{CloudArgs, ProviderArg};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    provider: Option<ProviderArg>,
     browser_session: Option<String>,
     #[serde(default)]
     persist_session: bool,
@@ -35,9 +30,8 @@ struct Step {
     #[serde(default)]
     agent: Vec<String>,
     timeout: Option<String>,
-    /// Not as strings: the parser's complaint about another type would quote the value.
-    #[serde(default)]
-    env: BTreeMap<String, toml::Value>,
+    /// Of any type: the parser's complaint about a wrong one would quote the value.
+    env: Option<toml::Value>,
     #[serde(default)]
     pass_env: Vec<String>,
     browser_session: Option<String>,
@@ -45,7 +39,7 @@ struct Step {
     retry: Option<bool>,
 }
 
-pub fn read(path: &Path, session: Option<String>) -> Result<RunSpec> {
+pub fn read(path: &Path, session: Option<String>, mut cloud: CloudArgs) -> Result<RunSpec> {
     let shown = path.display();
     let bytes = std::fs::read(path)
         .map_err(|cause| error!(InvalidArgument, "cannot read {shown}: {cause}"))?;
@@ -65,7 +59,9 @@ pub fn read(path: &Path, session: Option<String>) -> Result<RunSpec> {
             cause.message().trim()
         )
     })?;
+    cloud.provider = cloud.provider.or(file.provider);
     Ok(RunSpec {
+        cloud: Some(cloud.into()),
         browser_session: session.or(file.browser_session).unwrap_or_default(),
         persist_session: file.persist_session,
         steps_reuse_sandbox: file.steps_reuse_sandbox,
@@ -84,7 +80,16 @@ fn to_proto(step: Step) -> Result<RunStep> {
     let timeout = timeout.map_err(|why| {
         invalid(format!("its timeout is not valid ({why}); write it like \"10m\""))
     })?;
-    let given = step.env.iter().map(|(name, value)| match value {
+    let env = step.env.clone().unwrap_or(toml::Table::new().into());
+    let env = env
+        .as_table()
+        .ok_or_else(|| invalid("env is not a table; write env = { NAME = \"value\" }".into()))?;
+    if env.keys().chain(&step.pass_env).any(|name| name.contains('=')) {
+        return Err(invalid(
+            "a variable's name holds '='; write env = { NAME = \"value\" }".into(),
+        ));
+    }
+    let given = env.iter().map(|(name, value)| match value {
         toml::Value::String(text) => Ok((name.clone(), text.clone())),
         _ => Err(invalid(format!("env.{name} is not text; put its value in quotes"))),
     });
@@ -102,25 +107,4 @@ fn to_proto(step: Step) -> Result<RunStep> {
         persist_session: step.persist_session,
         retry: step.retry,
     })
-}
-
-/// The run file itself stays here, since it holds every step's `env`.
-pub fn folder_of(path: &Path) -> Result<Vec<TreeFile>> {
-    let path = std::path::absolute(path)?;
-    let (folder, links) = (path.parent().unwrap_or(&path), RefCell::new(Vec::new()));
-    let files = tree::list(folder, |relative| {
-        let name = relative.rsplit('/').next().unwrap_or(relative);
-        let wanted = !LEFT_OUT.contains(&name) && folder.join(relative) != path;
-        if wanted && folder.join(relative).is_symlink() {
-            links.borrow_mut().push(relative.to_owned());
-        }
-        wanted
-    })?;
-    if let [first, ..] = &links.borrow()[..] {
-        output::note(format_args!(
-            "links are not uploaded: {first:?}, of {}",
-            links.borrow().len()
-        ));
-    }
-    Ok(files)
 }

@@ -1,6 +1,7 @@
 //! `borrowser run` and `borrowser runs`.
 
 mod file;
+mod folder;
 mod follow;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -16,7 +17,7 @@ use serde_json::json;
 
 use self::follow::{Style, print_log};
 use crate::{
-    args::RunsCommand,
+    args::{CloudArgs, RunsCommand},
     client::{Client, pages, upload},
     output::{self, Output, count},
     views,
@@ -27,9 +28,10 @@ pub async fn start(
     output: Output,
     path: PathBuf,
     session: Option<String>,
+    cloud: CloudArgs,
     detach: bool,
 ) -> Result<ExitCode> {
-    let (spec, files) = (file::read(&path, session)?, file::folder_of(&path)?);
+    let (spec, files) = (file::read(&path, session, cloud)?, folder::files_around(&path)?);
     let size = files.iter().map(|file| file.header.size).sum();
     let folder = snapshot::piped(move |sink| archive::write(&files, sink).map(drop));
     let first = StartRunRequest {

@@ -9,7 +9,7 @@ use borrowser_proto::{
     SessionStatus, Transfer, Verdict, borrow_response::Event,
 };
 use borrowser_shared::{
-    Error, Reason, Result, auth::Caller, clock, secret::Secret, state_files::cookie,
+    Error, Reason, Result, auth::Caller, clock, ids::TenantId, secret::Secret, state_files::cookie,
 };
 use futures::future::OptionFuture;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
@@ -17,10 +17,11 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use super::{
     Live, Terms,
     live::{Ending, quiet_for},
+    travel,
 };
 use crate::{
     Harness,
-    browser::{self, Browser, Requests},
+    browser::{Browser, Remote, Requests},
     egress::Egress,
     gateway::{Borrower, Entrance, Hub},
     runtime_dir::Workdir,
@@ -46,6 +47,7 @@ pub struct Loan<'a> {
     harness: &'a Harness,
     terms: &'a Terms,
     live: &'a Arc<Live>,
+    tenant: TenantId,
     /// Its version is the base of the next write-back.
     pub grant: BorrowGrant,
     pub workdir: Workdir,
@@ -62,7 +64,9 @@ pub struct Lent {
     hub: Arc<Hub>,
     egress: Arc<Egress>,
     entrance: Entrance,
-    since: Instant,
+    /// What a cloud browser was given.
+    travelled: Option<Overlay>,
+    ends_at: Instant,
 }
 
 impl Lent {
@@ -103,8 +107,17 @@ impl<'a> Loan<'a> {
         });
 
         let workdir = harness.runtime.workdir(&live.id)?;
-        let mut loan =
-            Self { harness, terms, live, grant, workdir, materialized: None, lock, _slot: None };
+        let mut loan = Self {
+            harness,
+            terms,
+            live,
+            tenant: caller.tenant.clone(),
+            grant,
+            workdir,
+            materialized: None,
+            lock,
+            _slot: None,
+        };
         let waiting = |cap| live.progress(Event::WaitingForBrowser(cap));
         loan.unless_ended(harness.take_seat(
             &caller.tenant,
@@ -114,7 +127,8 @@ impl<'a> Loan<'a> {
             waiting,
         ))
         .await?;
-        loan._slot = Some(loan.unless_ended(harness.slots.take(deadline, waiting)).await?);
+        let slots = if terms.cloud.is_some() { &harness.cloud.slots } else { &harness.slots };
+        loan._slot = Some(loan.unless_ended(slots.take(deadline, waiting)).await?);
         Ok(loan)
     }
 
@@ -143,9 +157,36 @@ impl<'a> Loan<'a> {
     /// `base_url` is where clients reach the gateway, if not at its own address.
     pub async fn launch(&mut self, base_url: Option<&str>) -> Result<Lent, Stop> {
         let (restored, egress) = (self.take_materialized().await?, self.egress());
-        let mut browser = Browser::launch(self.harness, &self.workdir, egress.clone()).await?;
+        let (mut browser, travelled, ends_at) = match &self.terms.cloud {
+            None => {
+                let browser = Browser::launch(self.harness, &self.workdir, egress.clone()).await?;
+                (browser, None, Instant::now() + self.terms.max_lifetime)
+            }
+            Some(order) => {
+                let policy = self
+                    .grant
+                    .session
+                    .clone()
+                    .and_then(|session| session.policy)
+                    .unwrap_or_default();
+                let order = order.under(&policy, &self.grant.proxy_url)?;
+                // Read out first, so that no paid browser waits for it.
+                let overlay =
+                    travel::outward(self.harness, &restored, &self.workdir, self.live).await?;
+                self.unless_ended(async { Ok(()) }).await?;
+                let ends_at = Instant::now() + self.terms.max_lifetime.min(order.lifetime());
+                let (rental, url) =
+                    self.harness.rent(&self.tenant, self.live.id.as_str(), &order).await?;
+                (
+                    Browser::adopt(Remote::connect(rental, &url, self.notices()).await?).await?,
+                    Some(overlay),
+                    ends_at,
+                )
+            }
+        };
         let restoring = async {
-            for notice in browser.restore(&restored.overlay, restored.chromium_major).await? {
+            browser.check_can_open(restored.chromium_major)?;
+            for notice in browser.restore(travelled.as_ref().unwrap_or(&restored.overlay)).await? {
                 self.live.notice(notice);
             }
             let courier = self.terms.deliver_downloads.then(|| self.live.courier.clone());
@@ -167,7 +208,7 @@ impl<'a> Loan<'a> {
         egress.gate.open();
         let entrance = self.harness.gateway.admit(hub.clone(), base_url);
         self.live.update(|view| (view.cdp_url, view.progress) = (Some(entrance.url.clone()), None));
-        Ok(Lent { browser, restored, hub, egress, entrance, since: Instant::now() })
+        Ok(Lent { browser, restored, hub, egress, entrance, travelled, ends_at })
     }
 
     /// Resolves when the borrow has to end, for whatever reason.
@@ -176,7 +217,7 @@ impl<'a> Loan<'a> {
             tokio::select! {
                 () = lent.browser.cdp().closed() => EndCause::BrowserExited,
                 () = quiet_for(self.terms.idle_timeout, || lent.hub.last_command()) => EndCause::Idle,
-                () = tokio::time::sleep_until(lent.since + self.terms.max_lifetime) => EndCause::Lifetime,
+                () = tokio::time::sleep_until(lent.ends_at) => EndCause::Lifetime,
                 () = self.workdir.outgrows(self.harness.settings.sandbox_disk.as_u64()) => EndCause::DiskLimit,
             }
         }));
@@ -195,24 +236,28 @@ impl<'a> Loan<'a> {
     pub async fn settle(&mut self, lent: Option<Lent>, ending: Ending) -> Result<BorrowOutcome> {
         self.live.update(|view| view.cdp_url = None);
         let outcome = self.outcome_of(ending, lent.is_some());
-        if let Some(Lent { browser, restored, hub, egress, entrance, .. }) = lent {
-            drop(entrance);
-            if outcome == Ok(BorrowOutcome::Stored) {
-                egress.gate.close();
-                hub.replies_are_in().await;
-                return self.write_back(browser, restored).await;
+        match lent {
+            Some(lent) if ending.cause == EndCause::BrowserExited => {
+                let crashed = lent.browser.why_gone().await;
+                lent.browser.kill().await;
+                return self.workdir.check_room().and(Err(crashed));
             }
-            if outcome == Ok(BorrowOutcome::ReadOnly)
-                && let Ok(cookies) = browser.cookies().await
-            {
-                self.note_replaced_cookies(&restored.overlay, &cookies);
+            Some(lent) if outcome == BorrowOutcome::Stored => self.write_back(lent).await?,
+            Some(Lent { browser, restored, entrance, .. }) => {
+                drop(entrance);
+                if outcome == BorrowOutcome::ReadOnly
+                    && let Ok(cookies) = browser.cookies().await
+                {
+                    self.note_replaced_cookies(&restored.overlay, &cookies);
+                }
+                browser.kill().await;
             }
-            browser.kill().await;
+            None => {}
         }
-        if outcome == Ok(BorrowOutcome::SignedOut) {
+        if outcome == BorrowOutcome::SignedOut {
             self.harness.vault.report_signed_out(&self.grant).await?;
         }
-        outcome
+        Ok(outcome)
     }
 
     pub async fn close(self) {
@@ -229,11 +274,8 @@ impl<'a> Loan<'a> {
         )
     }
 
-    fn outcome_of(&self, ending: Ending, browser_ran: bool) -> Result<BorrowOutcome> {
-        Ok(match ending {
-            Ending { cause: EndCause::BrowserExited, .. } => {
-                return self.workdir.check_room().and(Err(browser::crashed()));
-            }
+    fn outcome_of(&self, ending: Ending, browser_ran: bool) -> BorrowOutcome {
+        match ending {
             Ending { cause: EndCause::SessionRemoved, .. } => BorrowOutcome::Discarded,
             // A sign-in that did not work says nothing of the version before it.
             Ending { verdict: Verdict::SignedOut, .. } if !self.terms.login => {
@@ -242,7 +284,7 @@ impl<'a> Loan<'a> {
             _ if self.lock.is_none() => BorrowOutcome::ReadOnly,
             _ if browser_ran && self.keeps(ending) => BorrowOutcome::Stored,
             _ => BorrowOutcome::Discarded,
-        })
+        }
     }
 
     /// Whether a writer's state is stored. A login is saved only on its client's word, unless
@@ -258,19 +300,30 @@ impl<'a> Loan<'a> {
         token_may_be_spent || (wanted && ending.cause == EndCause::Client)
     }
 
-    async fn write_back(&mut self, browser: Browser, restored: Unpacked) -> Result<BorrowOutcome> {
-        let (captured, chromium_major) = (browser.capture().await, browser.major_version());
+    async fn write_back(&mut self, lent: Lent) -> Result<()> {
+        let Lent { browser, restored, hub, egress, entrance, travelled, .. } = lent;
+        drop(entrance);
+        egress.gate.close();
+        hub.replies_are_in().await;
+        let captured = match browser.capture(&hub).await {
+            Err(cause) if cause.reason == Reason::BrowserCrashed => Err(browser.why_gone().await),
+            captured => captured,
+        };
+        let chromium_major = browser.major_version();
         let closed = browser.close().await;
         self.workdir.check_room().and(closed)?;
-        let capture = Unpacked {
-            tree: restored.tree,
-            overlay: captured.map_err(|_| browser::crashed())?,
-            chromium_major,
+        let (overlay, left_behind) = captured?;
+        for what in left_behind {
+            self.live.notice(format!("{what} cannot leave the cloud browser, and is not stored"));
+        }
+        let capture = match &travelled {
+            Some(travelled) => travel::homeward(restored, travelled, overlay),
+            None => Unpacked { tree: restored.tree, overlay, chromium_major },
         };
         self.grant.version =
             self.harness.vault.commit(&self.grant, capture, self.progress()).await?.get();
         self.live.update(|view| view.borrow.stored_version = self.grant.version);
-        Ok(BorrowOutcome::Stored)
+        Ok(())
     }
 
     /// Runs a step that comes before a browser is lent.

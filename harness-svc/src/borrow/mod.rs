@@ -12,6 +12,7 @@ mod recovery;
 mod registry;
 mod slots;
 mod terms;
+mod travel;
 
 use std::sync::Arc;
 

@@ -8,39 +8,38 @@ use borrowser_shared::{
     ids::{InstanceId, Version},
 };
 use sqlx::Row;
+use tokio::time::sleep;
 
 use super::records::Record;
 use crate::Harness;
 
-const HEARTBEAT: Duration = Duration::from_secs(5);
-const SILENCE_MAX: Duration = Duration::from_secs(30);
+const RECOVERY_INTERVAL_MAX: Duration = Duration::from_secs(2);
 const RECORD_RETENTION: Duration = clock::DAY.saturating_mul(30);
 
 impl Harness {
-    /// `dead` are the instances that the reaper found dead. If `sole`, all others are.
-    pub(crate) async fn start_recovery(&self, dead: Vec<InstanceId>, sole: bool) -> Result<()> {
+    /// If `sole`, every other instance that the database lists is dead.
+    pub(crate) async fn start_recovery(&self, sole: bool) -> Result<()> {
         if sole {
             sqlx::query("UPDATE instances SET seen_at = 0").execute(self.db.write()).await?;
-        }
-        for instance in dead {
-            sqlx::query("UPDATE instances SET seen_at = 0 WHERE id = $1")
-                .bind(instance)
-                .execute(self.db.write())
-                .await?;
         }
         self.show_life().await?;
         // Once before serving, so that a restarted harness never shows a dead borrow as active.
         self.recover().await;
-        let harness = self.clone();
+        // Two tasks, so that a slow recovery never makes this harness look silent.
+        let (living, recovering, heartbeat) =
+            (self.clone(), self.clone(), self.settings.harness_lease / 6);
         self.tasks.spawn(async move {
             loop {
-                tokio::time::sleep(HEARTBEAT).await;
-                match harness.show_life().await {
-                    Ok(()) => harness.recover().await,
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot record that this harness is alive")
-                    }
+                sleep(heartbeat).await;
+                if let Err(error) = living.show_life().await {
+                    tracing::warn!(%error, "cannot record that this harness is alive");
                 }
+            }
+        });
+        self.tasks.spawn(async move {
+            loop {
+                sleep(heartbeat.min(RECOVERY_INTERVAL_MAX)).await;
+                recovering.recover().await;
             }
         });
         Ok(())
@@ -48,24 +47,51 @@ impl Harness {
 
     async fn show_life(&self) -> Result<()> {
         sqlx::query(
-            "INSERT INTO instances VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET seen_at = $2",
+            "INSERT INTO instances VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen_at = $2",
         )
         .bind(&self.runtime.instance)
         .bind(clock::now())
+        .bind(&self.runtime.place)
         .execute(self.db.write())
         .await?;
         Ok(())
     }
 
+    /// Marks as dead the instances that shared our runtime folder and no longer hold theirs in it.
+    pub(crate) async fn find_the_dead(&self) -> Result<()> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM instances WHERE runtime = $1 AND seen_at <> 0 AND id <> $2",
+        );
+        let neighbours: Vec<InstanceId> = query
+            .bind(&self.runtime.place)
+            .bind(&self.runtime.instance)
+            .fetch_all(self.db.read())
+            .await?;
+        for instance in self.runtime.reap(neighbours).await? {
+            self.mark_dead(&instance).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn mark_dead(&self, instance: &InstanceId) -> Result<()> {
+        sqlx::query("UPDATE instances SET seen_at = 0 WHERE id = $1")
+            .bind(instance)
+            .execute(self.db.write())
+            .await?;
+        Ok(())
+    }
+
     async fn recover(&self) {
         // In this order, since closing the orphans forgets the dead instances.
-        if let Err(error) = self.tidy_runs().await.and(self.close_orphans().await) {
+        let steps =
+            [self.find_the_dead().await, self.tidy_runs().await, self.close_orphans().await];
+        for error in steps.into_iter().filter_map(Result::err) {
             tracing::warn!(%error, "recovery failed, and will be tried again");
         }
     }
 
     async fn close_orphans(&self) -> Result<()> {
-        let silent_since = clock::before(SILENCE_MAX);
+        let silent_since = clock::before(self.settings.harness_lease);
         let orphans = sqlx::query(
             "SELECT borrows.*, seen_at FROM borrows JOIN instances ON instances.id = instance_id
              WHERE ended_at IS NULL AND seen_at < $1",
@@ -93,7 +119,8 @@ impl Harness {
         }
         let forget = sqlx::query(
             "DELETE FROM instances WHERE seen_at < $1 AND NOT EXISTS
-             (SELECT 1 FROM borrows WHERE ended_at IS NULL AND instance_id = instances.id)",
+             (SELECT 1 FROM borrows WHERE ended_at IS NULL AND instance_id = instances.id)
+             AND NOT EXISTS (SELECT 1 FROM cloud_records WHERE instance_id = instances.id)",
         );
         forget.bind(silent_since).execute(self.db.write()).await?;
         let expire = sqlx::query("DELETE FROM borrows WHERE ended_at < $1");

@@ -19,12 +19,18 @@ const SEAT_RECHECK: Duration = Duration::from_millis(500);
 pub struct Slots {
     free: Arc<Semaphore>,
     max: u32,
+    setting: &'static str,
     pub(super) seat_freed: Notify,
 }
 
 impl Slots {
-    pub fn new(max: u32) -> Self {
-        Self { free: Arc::new(Semaphore::new(max as usize)), max, seat_freed: Notify::new() }
+    pub fn new(max: u32, setting: &'static str) -> Self {
+        Self {
+            free: Arc::new(Semaphore::new(max as usize)),
+            max,
+            setting,
+            seat_freed: Notify::new(),
+        }
     }
 
     /// Waiters are served in order.
@@ -36,7 +42,7 @@ impl Slots {
         if let Ok(slot) = self.free.clone().try_acquire_owned() {
             return Ok(slot);
         }
-        let cap = format!("the harness runs at most {} at once (BORROWSER_MAX_BROWSERS)", self.max);
+        let cap = format!("the harness runs at most {} at once ({})", self.max, self.setting);
         on_wait(cap.clone());
         let slot = timeout_at(deadline, self.free.clone().acquire_owned()).await;
         slot.ok().and_then(Result::ok).ok_or_else(|| busy(&cap))

@@ -10,6 +10,8 @@ use borrowser_shared::{
     ids::{Name, RunId},
 };
 
+use crate::cloud::Order;
+
 pub const WAIT_DEFAULT: Duration = Duration::from_secs(5 * 60);
 const IDLE_DEFAULT: Duration = Duration::from_secs(30 * 60);
 const LIFETIME_DEFAULT: Duration = Duration::from_secs(4 * 60 * 60);
@@ -27,6 +29,8 @@ pub struct Terms {
     pub(super) idle_timeout: Duration,
     pub(super) max_lifetime: Duration,
     pub(super) deliver_downloads: bool,
+    /// `None` for a local browser.
+    pub(super) cloud: Option<Order>,
 }
 
 impl Terms {
@@ -50,11 +54,15 @@ impl Terms {
             idle_timeout: duration("--idle-timeout", start.idle_timeout, IDLE_DEFAULT)?,
             max_lifetime: duration("--max-lifetime", start.max_lifetime, LIFETIME_DEFAULT)?,
             deliver_downloads: start.deliver_downloads,
+            cloud: Order::parse(
+                start.cloud.as_ref(),
+                clock::from_proto("--max-lifetime", start.max_lifetime, DAY)?,
+            )?,
         })
     }
 
     /// Nobody waits at a terminal for a step, and its own timeout bounds it.
-    pub fn of_step(run: RunId, session: Name, persist: bool) -> Self {
+    pub fn of_step(run: RunId, session: Name, persist: bool, cloud: Option<Order>) -> Self {
         Self {
             session,
             persist,
@@ -65,6 +73,7 @@ impl Terms {
             idle_timeout: NEVER,
             max_lifetime: DAY,
             deliver_downloads: true,
+            cloud,
         }
     }
 }

@@ -2,8 +2,10 @@
 
 mod chromium;
 mod origins;
+mod portable;
 mod process;
 mod profile;
+mod remote;
 mod requests;
 mod session_storage;
 
@@ -16,13 +18,14 @@ use borrowser_shared::{
     error, fail,
     state_files::cookie,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use self::{
     chromium::installations,
-    origins::origins_with_storage,
-    process::{crashed, tail},
+    portable::Portable,
+    process::tail,
     profile::{Materializer, Tree},
+    remote::Remote,
     requests::Requests,
 };
 use self::{process::Process, session_storage::SessionStorages};
@@ -35,20 +38,28 @@ use crate::{
 
 const BLANK: &str = "about:blank";
 
+/// End it with `close` or `kill`.
 pub struct Browser {
-    process: Process,
+    body: Body,
     /// A tab that clients never see. Chromium drops its session cookies when its last tab closes.
     keeper: String,
     session_storages: Option<SessionStorages>,
 }
 
+enum Body {
+    Local(Box<Process>),
+    Cloud(Box<Remote>),
+}
+
 impl Browser {
-    /// Starts Chromium on the tree that is in `workdir`. End it with `close` or `kill`.
+    /// Starts Chromium on the tree that is in `workdir`.
     pub async fn launch(harness: &Harness, workdir: &Workdir, egress: Arc<Egress>) -> Result<Self> {
         workdir.check_room()?;
         let process = Process::launch(harness, workdir, egress).await?;
         match open_tab(&process.cdp).await {
-            Ok(keeper) => Ok(Self { process, keeper, session_storages: None }),
+            Ok(keeper) => {
+                Ok(Self { body: Body::Local(process.into()), keeper, session_storages: None })
+            }
             Err(_) => fail!(
                 BrowserStartFailed,
                 "Chromium opened no page ({}); run `borrowser doctor`",
@@ -57,29 +68,57 @@ impl Browser {
         }
     }
 
+    /// Takes a cloud browser, and empties its cookie jar.
+    pub async fn adopt(remote: Remote) -> Result<Self> {
+        let cdp = &remote.socket.cdp;
+        match tokio::try_join!(open_tab(cdp), cdp.run(None, "Storage.clearCookies", json!({}))) {
+            Ok((keeper, ())) => {
+                Ok(Self { body: Body::Cloud(remote.into()), keeper, session_storages: None })
+            }
+            Err(cause) => {
+                let error = remote
+                    .rental
+                    .failed(&format!("made a browser that opens no page ({})", cause.message));
+                remote.give_back().await;
+                Err(error)
+            }
+        }
+    }
+
     pub fn cdp(&self) -> &Cdp {
-        &self.process.cdp
+        match &self.body {
+            Body::Local(process) => &process.cdp,
+            Body::Cloud(remote) => &remote.socket.cdp,
+        }
     }
 
     pub fn product(&self) -> &str {
-        &self.process.product
+        match &self.body {
+            Body::Local(process) => &process.product,
+            Body::Cloud(remote) => &remote.product,
+        }
     }
 
     pub fn major_version(&self) -> u32 {
         chromium::major_version(self.product())
     }
 
-    /// Applies the cookies and the origins' storage. No site code runs and nothing is sent.
-    /// Returns notices about cookies that this browser will not take.
-    pub async fn restore(&self, overlay: &Overlay, written_by: u32) -> Result<Vec<String>> {
+    /// A cloud browser is given no profile, so any will do.
+    pub fn check_can_open(&self, written_by: u32) -> Result<()> {
         let ours = self.major_version();
-        if written_by > ours {
+        if written_by > ours && matches!(self.body, Body::Local(_)) {
             fail!(
                 BrowserTooOld,
                 "Chromium {written_by} wrote this profile, and the harness has Chromium {ours}, \
                  which could lose parts of it; upgrade Chromium"
             );
         }
+        Ok(())
+    }
+
+    /// Applies the cookies and the origins' storage. No site code runs and nothing is sent.
+    /// Returns notices about cookies that this browser will not take.
+    pub async fn restore(&self, overlay: &Overlay) -> Result<Vec<String>> {
         let refused = cookies::set(self.cdp(), &overlay.cookies).await?;
         if !overlay.origins.is_empty() {
             let workbench = self.workbench().await?;
@@ -97,10 +136,6 @@ impl Browser {
             .collect())
     }
 
-    pub async fn workbench(&self) -> Result<Workbench> {
-        Workbench::on(self.cdp(), &self.keeper).await
-    }
-
     /// Makes the browser ready for clients: one blank tab, and sessionStorage for every tab.
     pub async fn present(
         &mut self,
@@ -108,15 +143,14 @@ impl Browser {
         workdir: &Workdir,
         borrower: Borrower,
     ) -> Result<Hub> {
-        let cdp = self.process.cdp.clone();
-        let hub = Hub::new(
-            &cdp,
-            self.process.switchboard.clone(),
-            workdir.downloads(),
-            &self.process.downloads_inside,
-            borrower,
-        )
-        .await?;
+        let (switchboard, downloads_inside) = match &self.body {
+            Body::Local(process) => (&process.switchboard, Some(process.downloads_inside.as_str())),
+            Body::Cloud(remote) => (&remote.switchboard, None),
+        };
+        let cdp = self.cdp().clone();
+        let hub =
+            Hub::new(&cdp, switchboard.clone(), workdir.downloads(), downloads_inside, borrower)
+                .await?;
         self.session_storages =
             Some(SessionStorages::follow(&cdp, &self.keeper, &overlay.session_storage).await?);
         open_tab(&cdp).await?;
@@ -127,29 +161,61 @@ impl Browser {
         cookies::get(self.cdp(), None).await
     }
 
-    /// What the profile's files will not hold. The origins' storage is in them by now.
-    pub async fn capture(&self) -> Result<Overlay> {
+    /// What the profile's files will not hold, and what of that could not be read out.
+    ///
+    /// A local browser has put the origins' storage in its files. A cloud browser has no files
+    /// for us, and no gate either, so its pages are closed before anything that they could change
+    /// is read.
+    pub async fn capture(&self, hub: &Hub) -> Result<(Overlay, Vec<String>)> {
         let session_storage = match &self.session_storages {
             Some(storages) => storages.capture().await,
             None => Vec::new(),
         };
-        Ok(Overlay { cookies: self.cookies().await?, origins: Vec::new(), session_storage })
+        let Portable { origins, left_behind } = match &self.body {
+            Body::Local(_) => Portable { origins: Vec::new(), left_behind: Default::default() },
+            Body::Cloud(remote) => {
+                hub.close_every_page().await;
+                self.read_storage(remote.visited()).await?
+            }
+        };
+        Ok((
+            Overlay { cookies: self.cookies().await?, origins, session_storage },
+            left_behind.into_iter().collect(),
+        ))
     }
 
-    /// Leaves a complete profile on disk.
+    /// The error for a browser that went away by itself.
+    pub async fn why_gone(&self) -> Error {
+        match &self.body {
+            Body::Local(_) => process::crashed(),
+            Body::Cloud(remote) => remote.rental.why_gone().await,
+        }
+    }
+
+    /// A local browser leaves a complete profile on disk.
     pub async fn close(self) -> Result<()> {
-        self.process.close().await
+        match self.body {
+            Body::Local(process) => return process.close().await,
+            Body::Cloud(remote) => drop(remote.give_back().await),
+        }
+        Ok(())
     }
 
     /// For a browser whose state is not wanted.
     pub async fn kill(self) {
-        self.process.kill().await;
+        match self.body {
+            Body::Local(process) => drop(process.kill().await),
+            Body::Cloud(remote) => drop(remote.give_back().await),
+        }
+    }
+
+    async fn workbench(&self) -> Result<Workbench> {
+        Workbench::on(self.cdp(), &self.keeper).await
     }
 }
 
 async fn open_tab(cdp: &Cdp) -> Result<String> {
-    let params: Value = json!({"url": BLANK});
-    cdp.text(None, "Target.createTarget", params, "targetId").await
+    cdp.text(None, "Target.createTarget", json!({"url": BLANK}), "targetId").await
 }
 
 fn restore_failed(origin: &str, cause: Error) -> Error {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use borrowser_shared::{
     Error, Result,
-    cdp::{Cdp, Outgoing},
+    cdp::{Cdp, MESSAGE_BYTES_MAX, Outgoing},
     error, fail,
 };
 use futures::StreamExt;
@@ -26,7 +26,7 @@ use super::chromium;
 use crate::{
     Harness,
     egress::Egress,
-    gateway::{MESSAGE_BYTES_MAX, Switchboard},
+    gateway::Switchboard,
     runtime_dir::Workdir,
     sandbox::{self, Confined, Shared},
 };

@@ -23,6 +23,8 @@ pub struct Tree {
     root: PathBuf,
     /// Size and modification time, by path.
     written: HashMap<String, (u64, i64)>,
+    /// Whatever has happened on disk since does not count.
+    as_stored: bool,
 }
 
 pub struct Materializer {
@@ -34,7 +36,11 @@ pub struct Materializer {
 
 impl Materializer {
     pub fn new(root: PathBuf) -> Self {
-        Self { tree: Tree { root, written: HashMap::new() }, overlay: Vec::new(), file: None }
+        Self {
+            tree: Tree { root, written: HashMap::new(), as_stored: false },
+            overlay: Vec::new(),
+            file: None,
+        }
     }
 
     pub fn put(&mut self, part: Part) -> Result<()> {
@@ -75,9 +81,21 @@ impl Tree {
         self.written.is_empty()
     }
 
-    /// The files that a write-back keeps. No browser may be running on the folder.
-    pub fn files(&self) -> Result<Vec<tree::TreeFile>> {
-        tree::list(&self.root, |path| is_in_profile(path) && !snapshot::is_disposable(path))
+    pub fn left_as_stored(self) -> Self {
+        Self { as_stored: true, ..self }
+    }
+
+    /// What a write-back keeps: the paths that are unchanged, and the other files. No browser may
+    /// be running on the folder.
+    pub fn delta(&self) -> Result<(Vec<String>, Vec<tree::TreeFile>)> {
+        if self.as_stored {
+            return Ok((self.written.keys().cloned().collect(), Vec::new()));
+        }
+        let files =
+            tree::list(&self.root, |path| is_in_profile(path) && !snapshot::is_disposable(path))?;
+        let (unchanged, changed): (Vec<_>, _) =
+            files.into_iter().partition(|file| self.is_unchanged(&file.header));
+        Ok((unchanged.into_iter().map(|file| file.header.path).collect(), changed))
     }
 
     /// What another program needs to run on the profile: the cookies too, which are otherwise in
@@ -90,7 +108,7 @@ impl Tree {
         })
     }
 
-    pub fn is_unchanged(&self, header: &FileHeader) -> bool {
+    fn is_unchanged(&self, header: &FileHeader) -> bool {
         self.written.get(&header.path) == Some(&(header.size, header.modified_ms))
     }
 }
@@ -121,8 +139,11 @@ mod tests {
 
         fs::write(root.path().join("Default/a/touched"), "new").unwrap();
         fs::write(root.path().join("Default/LOCK"), "").unwrap();
-        let seen: Vec<_> =
-            tree.files().unwrap().iter().map(|file| tree.is_unchanged(&file.header)).collect();
-        assert_eq!(seen, [true, false]);
+        let (unchanged, changed) = tree.delta().unwrap();
+        assert_eq!(unchanged, ["Default/a/same"]);
+        assert_eq!(
+            Vec::from_iter(changed.iter().map(|file| &file.header.path)),
+            ["Default/a/touched"]
+        );
     }
 }

@@ -21,12 +21,12 @@ use tokio::{
 };
 use url::{Host, Url};
 
-pub use self::rules::Ceiling;
 use self::{
     gate::{Gate, Stage},
     rules::{Block, Rules},
     socks::Answer,
 };
+pub use self::{rules::Ceiling, upstream::credentials};
 use crate::listen;
 
 /// Chromium's own services are pointed at this name, and go no further.

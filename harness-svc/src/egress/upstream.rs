@@ -19,10 +19,7 @@ pub async fn tunnel(
     stream: TcpStream,
     target: &HostRule,
 ) -> Result<TcpStream, String> {
-    let decoded =
-        |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let credentials = (!proxy.username().is_empty())
-        .then(|| (decoded(proxy.username()), decoded(proxy.password().unwrap_or_default())));
+    let credentials = credentials(proxy);
     let target = Uri::try_from(format!("https://{target}")).map_err(|cause| cause.to_string())?;
     // The connection is made already, to an address that has been judged.
     let stream = Mutex::new(Some(TokioIo::new(stream)));
@@ -47,4 +44,11 @@ pub async fn tunnel(
         tunnel.oneshot(target).await.map_err(|cause| cause.to_string())
     };
     tunnelled.map(TokioIo::into_inner)
+}
+
+pub fn credentials(proxy: &Url) -> Option<(String, String)> {
+    let decoded =
+        |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    (!proxy.username().is_empty())
+        .then(|| (decoded(proxy.username()), decoded(proxy.password().unwrap_or_default())))
 }

@@ -63,7 +63,11 @@ pub(super) struct Wish {
 }
 
 impl Downloads {
-    pub(super) async fn start(cdp: &Cdp, folder: PathBuf, folder_inside: &str) -> Result<Self> {
+    pub(super) async fn start(
+        cdp: &Cdp,
+        folder: PathBuf,
+        folder_inside: Option<&str>,
+    ) -> Result<Self> {
         let (events, names) = (broadcast::Sender::new(EVENTS_MAX), Mutex::new(HashMap::new()));
         let sender = events.clone();
         let observer = cdp.observe(move |event| {
@@ -92,8 +96,18 @@ impl Downloads {
             let _ =
                 sender.send(DownloadEvent { method: event.method.to_owned(), params, finished });
         });
-        let behaviour = json!({"behavior": "allowAndName", "downloadPath": folder_inside, "eventsEnabled": true});
-        cdp.run(None, "Browser.setDownloadBehavior", behaviour).await?;
+        if let Some(folder) = folder_inside {
+            let behaviour =
+                json!({"behavior": "allowAndName", "downloadPath": folder, "eventsEnabled": true});
+            cdp.run(None, "Browser.setDownloadBehavior", behaviour).await?;
+        } else {
+            // A cloud browser's files are out of our reach, so its downloads fail rather than vanish.
+            cdp.send(
+                None,
+                "Browser.setDownloadBehavior",
+                json!({"behavior": "deny", "eventsEnabled": true}),
+            );
+        }
         Ok(Self { events, _observer: observer })
     }
 

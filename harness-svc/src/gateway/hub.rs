@@ -53,7 +53,7 @@ impl Hub {
         cdp: &Cdp,
         switchboard: Arc<Switchboard>,
         downloads: PathBuf,
-        downloads_inside: &str,
+        downloads_inside: Option<&str>,
         borrower: Borrower,
     ) -> Result<Self> {
         let (pages, open_pages) = watch::channel(HashSet::new());
@@ -109,6 +109,11 @@ impl Hub {
         if let Some(requests) = &self.borrower.requests {
             requests.answered().await;
         }
+    }
+
+    pub async fn close_every_page(&self) {
+        let pages = self.open_pages.borrow().difference(&self.hidden).cloned().collect();
+        self.close_pages(pages).await;
     }
 
     /// Returns once the pages are gone, and every client's events about them are queued.

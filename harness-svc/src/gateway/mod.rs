@@ -17,6 +17,3 @@ pub use self::{
     server::{Entrance, Gateway},
     switchboard::Switchboard,
 };
-
-/// The most that Playwright and Puppeteer take.
-pub const MESSAGE_BYTES_MAX: usize = 256 << 20;

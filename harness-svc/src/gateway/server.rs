@@ -14,7 +14,9 @@ use axum::{
     routing::get,
 };
 use borrowser_shared::{
-    Result, fail,
+    Result,
+    cdp::MESSAGE_BYTES_MAX,
+    fail,
     grpc::Exposure,
     secret::Secret,
     sync::{Tasks, lock},
@@ -31,7 +33,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Hub, MESSAGE_BYTES_MAX, client};
+use super::{Hub, client};
 use crate::{Settings, listen};
 
 /// Connections that have not yet become a WebSocket, and how long they may take.

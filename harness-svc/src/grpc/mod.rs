@@ -1,15 +1,16 @@
 //! The harness's gRPC services. They translate and delegate.
 
 mod borrow_stream;
+mod cloud;
 mod runs;
 mod services;
 
 use axum::{Router, extract::Request, response::IntoResponse, routing::post};
 use borrowser_proto::{
     access_service_server as access, audit_service_server as audit,
-    borrow_service_server as borrow, harness_service_server as harness, key_service_server as keys,
-    lock_service_server as lock, run_service_server as run, session_service_server as session,
-    version_service_server as version,
+    borrow_service_server as borrow, cloud_service_server, harness_service_server as harness,
+    key_service_server as keys, lock_service_server as lock, run_service_server as run,
+    session_service_server as session, version_service_server as version,
 };
 use borrowser_shared::{Error, Result, auth, grpc};
 use tonic::{Status, body::Body, service::Routes};
@@ -17,7 +18,12 @@ use tower::ServiceExt;
 
 use crate::Harness;
 
-const OWN: &[&str] = &[borrow::SERVICE_NAME, run::SERVICE_NAME, harness::SERVICE_NAME];
+const OWN: &[&str] = &[
+    borrow::SERVICE_NAME,
+    run::SERVICE_NAME,
+    cloud_service_server::SERVICE_NAME,
+    harness::SERVICE_NAME,
+];
 /// Passed on untouched, so that a client needs one address. The vault checks their tokens.
 const FORWARDED: &[&str] = &[
     session::SERVICE_NAME,
@@ -39,6 +45,7 @@ impl Harness {
     pub async fn router(&self) -> Result<Router> {
         let api = Api(self.clone());
         let routes = Routes::new(borrow::BorrowServiceServer::new(api.clone()))
+            .add_service(cloud_service_server::CloudServiceServer::new(api.clone()))
             .add_service(run::RunServiceServer::new(api.clone()))
             .add_service(harness::HarnessServiceServer::new(api));
         let own = grpc::with_health_and_reflection(routes, &[OWN, FORWARDED].concat()).await?;

@@ -102,20 +102,30 @@ impl Journal {
 
     /// Reads to the end even past the limit, so that the program never blocks on its output.
     pub async fn copy(self, kind: &'static str, mut stream: impl AsyncRead + Unpin) {
-        let (mut buffer, max) = (vec![0; PIECE_BYTES], self.shared.log_max);
-        while let Ok(read @ 1..) = stream.read(&mut buffer).await {
-            let room = max
-                .as_u64()
-                .saturating_sub(self.shared.logged.fetch_add(read as u64, Ordering::Relaxed));
-            let kept = read.min(usize::try_from(room).unwrap_or(usize::MAX));
-            if kept > 0 {
-                let _ = self.output.send((kind, buffer[..kept].to_vec())).await;
-            }
-            if kept < read {
-                self.notice(format!(
-                    "a step's log passed {max} (BORROWSER_MAX_STEP_LOG); the rest is dropped"
-                ));
-            }
+        let mut buffer = Vec::with_capacity(PIECE_BYTES);
+        while let Ok(1..) = stream.read_buf(&mut buffer).await {
+            // A character that is cut in two waits for its other half, so each piece is text.
+            let whole = match std::str::from_utf8(&buffer) {
+                Err(cut) if cut.error_len().is_none() => cut.valid_up_to(),
+                _ => buffer.len(),
+            };
+            self.log(kind, buffer.drain(..whole).collect()).await;
+        }
+        self.log(kind, buffer).await;
+    }
+
+    async fn log(&self, kind: &'static str, mut piece: Vec<u8>) {
+        let (size, max) = (piece.len() as u64, self.shared.log_max);
+        let room =
+            max.as_u64().saturating_sub(self.shared.logged.fetch_add(size, Ordering::Relaxed));
+        piece.truncate(size.min(room) as usize);
+        if !piece.is_empty() {
+            let _ = self.output.send((kind, piece)).await;
+        }
+        if room < size {
+            self.notice(format!(
+                "a step's log passed {max} (BORROWSER_MAX_STEP_LOG); the rest is dropped"
+            ));
         }
     }
 }

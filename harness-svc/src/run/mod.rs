@@ -114,7 +114,7 @@ impl Harness {
     pub(crate) async fn approve_runs_of(&self, caller: &Caller, session: &str) -> Result<Vec<Run>> {
         let session = caller.session_name(session)?;
         self.vault.inspect(caller, &session, true).await?;
-        let mut released = Vec::new();
+        let (mut released, mut refused) = (Vec::new(), None);
         for stored in self
             .runs_waiting_for(&caller.tenant, &session)
             .await?
@@ -124,13 +124,26 @@ impl Harness {
             match self.release(caller, &stored.id).await {
                 // Somebody else got there first.
                 Err(error) if error.reason == Reason::RunNotParked => {}
-                result => released.push(result?),
+                Err(error) => refused = Some(error),
+                Ok(run) => released.push(run),
             }
         }
-        Ok(released)
+        let count = released.len();
+        refused.map_or(Ok(released), |error| {
+            Err(error.during(format_args!("released {count}, but not all")))
+        })
     }
 
+    /// Steps borrow with the rights of the token that started the run, so it must still have them.
     async fn release(&self, caller: &Caller, id: &RunId) -> Result<Run> {
+        self.load_run(id).await?.progress.check_parked()?;
+        let starter = self.load_input(id).await?.caller.try_into()?;
+        self.vault.check_voucher(&starter).await.map_err(|cause| {
+            error!(
+                InvalidArgument,
+                "run {id} cannot go on ({}); reject it and start it again", cause.message
+            )
+        })?;
         let run =
             self.change_run(id, None, |change| change.approve(&caller.name)).await?.progress.run;
         self.scheduler.wake();

@@ -7,6 +7,7 @@ use tokio::{net::TcpListener, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    journal::Journal,
     spec::Step,
     state::Outcome,
     step::{Attempt, Execution},
@@ -21,6 +22,7 @@ use crate::{
 pub struct Process {
     sandbox: StepSandbox,
     logs: JoinSet<()>,
+    journal: Journal,
     /// Whatever serves its ports.
     pub services: JoinSet<()>,
 }
@@ -89,7 +91,7 @@ impl Execution<'_> {
         logs.spawn(attempt.journal.clone().copy("stdout", stdout));
         logs.spawn(attempt.journal.clone().copy("stderr", stderr));
         Ok((
-            Process { sandbox, logs, services },
+            Process { sandbox, logs, journal: attempt.journal.clone(), services },
             SessionPorts { cdp: ports.cdp, commands: ports.session },
         ))
     }
@@ -110,6 +112,10 @@ impl Process {
         let workspace = Workspace::new(self.sandbox.end().await);
         self.services.shutdown().await;
         self.logs.join_all().await;
+        // A failure shows again, with its cause, when the workspace is read.
+        for path in workspace.tidy().await.unwrap_or_default() {
+            self.journal.notice(format!("{path} is not kept: only regular files are, with UTF-8 names that have no backslash"));
+        }
         workspace
     }
 }

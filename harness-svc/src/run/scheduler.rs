@@ -15,6 +15,8 @@ use crate::Harness;
 
 /// Runs that were queued on another replica, and claims that lapse, send no wake-up here.
 const RECHECK: Duration = Duration::from_secs(1);
+/// A waiting run holds little but its unpacked folder.
+const WAITERS_PER_PLACE: usize = 8;
 const SWEEP: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -23,6 +25,8 @@ pub struct Scheduler {
     due: Notify,
     /// Each run of this replica, with what tells it to stop.
     executing: watch::Sender<HashMap<RunId, CancellationToken>>,
+    /// Each run that only waits for a writer lock holds a receiver.
+    waiting: watch::Sender<()>,
     draining: CancellationToken,
 }
 
@@ -35,6 +39,18 @@ impl Scheduler {
         if let Some(halt) = self.executing.borrow().get(id) {
             halt.cancel();
         }
+    }
+
+    /// Until the result is dropped, one run leaves its place to another.
+    pub(super) fn step_aside(&self) -> watch::Receiver<()> {
+        let aside = self.waiting.subscribe();
+        self.wake();
+        aside
+    }
+
+    fn room(&self, max_runs: usize) -> usize {
+        let waiting = self.waiting.receiver_count().min(max_runs * WAITERS_PER_PLACE);
+        (max_runs + waiting).saturating_sub(self.executing.borrow().len())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -66,7 +82,7 @@ impl Harness {
     }
 
     async fn take_runs(&self) -> Result<()> {
-        let room = || self.settings.max_runs as usize - self.scheduler.executing.borrow().len();
+        let room = || self.scheduler.room(self.settings.max_runs as usize);
         // A few more than there is room for, so that one run that cannot be taken blocks no other.
         for id in self.claimable_runs(room() as i64 * 4).await? {
             // One of ours whose claim lapsed has to finish winding down first.
@@ -137,7 +153,10 @@ impl Harness {
                     self.change_run(&stored.id, Some(stored.claim), |change| {
                         // An earlier try may have committed without our hearing of it.
                         if change.progress.run.steps_done == progress.run.steps_done {
-                            change.conclude_step(outcome.clone());
+                            change.conclude_step(
+                                outcome.clone(),
+                                self.scheduler.draining.is_cancelled(),
+                            );
                         }
                         Ok(())
                     })

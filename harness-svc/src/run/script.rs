@@ -1,8 +1,8 @@
 //! A script that has a login: one ordinary borrow, driven by the script's commands.
 
-use std::{io::Write, sync::Arc};
+use std::{io::Write, sync::Arc, time::Duration};
 
-use borrowser_proto::{BorrowOutcome, EndCause, Verdict};
+use borrowser_proto::{BorrowOutcome, EndCause, Verdict, borrow_response::Event};
 use borrowser_shared::{
     Reason, Result, error,
     ids::{Name, RequestId},
@@ -19,7 +19,8 @@ use super::{
     step::{Attempt, Execution},
 };
 use crate::{
-    borrow::{Ending, Lent, Live, Loan, Stop, Terms},
+    borrow::{Ending, Lent, Live, Loan, Stop, Terms, View},
+    cloud::Order,
     sandbox::{CDP_ADDRESS, SessionFolders},
 };
 
@@ -48,7 +49,11 @@ impl Execution<'_> {
         session: &Name,
     ) -> Result<Option<Outcome>> {
         let (harness, halt) = (self.harness, self.halt);
-        let terms = Terms::of_step(self.id.clone(), session.clone(), attempt.step.persist);
+        let cloud = Order::parse(
+            self.input.cloud.as_ref(),
+            Some(Duration::from_millis(attempt.step.timeout_ms)),
+        )?;
+        let terms = Terms::of_step(self.id.clone(), session.clone(), attempt.step.persist, cloud);
         let (live, _registration) = harness.new_borrow(&self.caller, &terms)?;
         harness.insert_record(&self.caller, &RequestId::generate(), &live).await?;
 
@@ -56,9 +61,19 @@ impl Execution<'_> {
         let pass_notices_on =
             || live.borrow().notices.into_iter().for_each(|text| journal.notice(text));
         let alongside = async {
+            let mut aside = None;
             loop {
                 tokio::select! {
-                    _ = views.changed() => pass_notices_on(),
+                    _ = views.changed() => {
+                        pass_notices_on();
+                        let View { borrow, progress, .. } = views.borrow().clone();
+                        if matches!(progress, Some(Event::WaitingForLock(_))) && borrow.version == 0 {
+                            journal.notice(format!("a step had to wait for the writer lock of '{session}'"));
+                            aside.get_or_insert_with(|| harness.scheduler.step_aside());
+                        } else {
+                            aside = None;
+                        }
+                    }
                     () = halt.cancelled(), if !live.is_ending() => live.request_end(EndCause::Shutdown, Verdict::Keep),
                 }
             }
@@ -131,6 +146,8 @@ impl Execution<'_> {
         driven: &mut Driven<'_, '_>,
         live: &Arc<Live>,
     ) -> Result<Over, Stop> {
+        attempt.network =
+            Some((driven.loan.grant.session.clone(), driven.loan.grant.proxy_url.clone()));
         self.begin(attempt).await?;
         driven.loan.mark_active().await?;
         let folders = driven.show_state().await?;
@@ -231,6 +248,9 @@ fn after_early_end(cause: EndCause, session: &Name) -> Outcome {
             DiskFull,
             "the browser's profile and downloads outgrew BORROWSER_SANDBOX_DISK; raise it"
         ),
+        EndCause::Lifetime => {
+            error!(StepTimeout, "the cloud browser's time ran out; raise --provider-timeout")
+        }
         _ => return Outcome::CutOff,
     })
 }

@@ -5,9 +5,11 @@ use std::{
     time::Duration,
 };
 
-use borrowser_proto::{RunSpec, RunStep, WhoAmIResponse};
+use borrowser_proto::{CloudOptions, RunSpec, RunStep, WhoAmIResponse};
 use borrowser_shared::{Result, auth::Caller, clock, fail, ids::Name};
 use prost::Message;
+
+use crate::cloud::Order;
 
 const STEPS_MAX: usize = 100;
 const SPEC_BYTES_MAX: usize = 1 << 20;
@@ -23,6 +25,8 @@ pub struct Input {
     pub steps: Vec<Step>,
     #[prost(bool, tag = "3")]
     pub reuse_workspace: bool,
+    #[prost(message, optional, tag = "4")]
+    pub cloud: Option<CloudOptions>,
 }
 
 #[derive(Clone, Message)]
@@ -74,7 +78,13 @@ impl Input {
                 "persist_session needs a session; set browser_session, or give --session"
             );
         }
-        Ok(Self { caller: caller.into(), steps, reuse_workspace: spec.steps_reuse_sandbox })
+        Order::parse(spec.cloud.as_ref(), None)?;
+        Ok(Self {
+            caller: caller.into(),
+            steps,
+            reuse_workspace: spec.steps_reuse_sandbox,
+            cloud: spec.cloud,
+        })
     }
 }
 
@@ -88,10 +98,8 @@ impl Step {
         if step.persist_session == Some(true) && session.is_none() {
             fail!(InvalidArgument, "persist_session needs a session; set browser_session");
         }
-        if let Some(name) =
-            step.env.keys().find(|name| name.is_empty() || name.contains(['=', '\0']))
-        {
-            fail!(InvalidArgument, "{name:?} cannot name a variable; rename it");
+        if step.env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            fail!(InvalidArgument, "a variable's name is empty or holds '='; rename it");
         }
         if step
             .script

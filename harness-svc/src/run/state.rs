@@ -34,6 +34,9 @@ pub struct Progress {
     /// The archive of `/work/out` as the last finished step left it.
     #[prost(string, tag = "6")]
     pub output: String,
+    /// It was cut off by a harness that stopped cleanly, which says nothing against the step.
+    #[prost(bool, tag = "7")]
+    handed_back: bool,
 }
 
 /// What outlasts the run of a step, whose `env` does not.
@@ -141,7 +144,7 @@ impl Change {
         if !std::mem::take(&mut self.progress.in_flight) {
             return;
         }
-        self.progress.cut_offs += 1;
+        self.progress.cut_offs += u32::from(!std::mem::take(&mut self.progress.handed_back));
         let step = self.progress.run.step.clone();
         if self.progress.step().is_some_and(|step| !step.retry) {
             let id = &self.progress.run.id;
@@ -163,7 +166,7 @@ impl Change {
         self.event("step.started", format!("attempt {}", self.progress.run.attempt));
     }
 
-    pub fn conclude_step(&mut self, outcome: Outcome) {
+    pub fn conclude_step(&mut self, outcome: Outcome, draining: bool) {
         match outcome {
             Outcome::Failed(error) => return self.fail(error),
             Outcome::Finished(output) => {
@@ -184,7 +187,10 @@ impl Change {
                 ));
             }
             // Whoever claims it next decides, as after a crash.
-            Outcome::CutOff => self.progress.run.set_state(RunState::Queued),
+            Outcome::CutOff => {
+                self.progress.handed_back = draining && self.progress.in_flight;
+                self.progress.run.set_state(RunState::Queued);
+            }
         }
         if self.cancel_requested {
             self.end(RunState::Cancelled, "workflow.cancelled", "");

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use borrowser_proto::Session;
 use borrowser_shared::{
     Reason, Result,
     auth::Caller,
@@ -37,7 +38,7 @@ pub struct Execution<'a> {
     /// What the last script or agent left, if the next one is to have it.
     pub(super) workspace: Option<Workspace>,
     claim: Claim,
-    input: Input,
+    pub(super) input: Input,
 }
 
 /// One try at one step.
@@ -48,6 +49,8 @@ pub(super) struct Attempt {
     /// The archive that `/work/out` starts from.
     pub output: String,
     pub journal: Journal,
+    /// The session and its proxy as the script's borrow had them, which the agent has too.
+    pub network: Option<(Option<Session>, String)>,
 }
 
 impl<'a> Execution<'a> {
@@ -89,6 +92,7 @@ impl<'a> Execution<'a> {
             deadline: Instant::now(),
             output: progress.output.clone(),
             journal,
+            network: None,
         };
         // The journal's writer ends once the attempt, and so the journal, is dropped.
         let trying = async move { self.try_step(&mut attempt).await };
@@ -116,7 +120,7 @@ impl<'a> Execution<'a> {
                 return Ok(outcome);
             }
         }
-        self.keep_output().await.map(Outcome::Finished)
+        retry(self.harness.settings.run_lease, || self.keep_output()).await.map(Outcome::Finished)
     }
 
     /// From here on, the step counts as cut off if this replica dies.
@@ -130,7 +134,7 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// The session's hosts apply, but its proxy and its credentials do not.
+    /// The session's hosts and proxy apply, though its login is out of reach.
     async fn run_without_login(
         &mut self,
         attempt: &Attempt,
@@ -138,15 +142,23 @@ impl<'a> Execution<'a> {
         session: Option<&Name>,
     ) -> Result<Exit> {
         let Self { harness, caller, .. } = &*self;
-        let session = match session {
-            Some(name) => Some(
-                retry(harness.settings.run_lease, || harness.vault.inspect(caller, name, false))
-                    .await?,
-            ),
-            None => None,
+        let (session, proxy_url) = match (attempt.network.clone(), session) {
+            (Some(network), _) => network,
+            (None, Some(name)) => {
+                let found = retry(harness.settings.run_lease, || {
+                    harness.vault.inspect(caller, name, false)
+                })
+                .await?;
+                (found.session, found.proxy_url)
+            }
+            (None, None) => Default::default(),
         };
-        let egress =
-            Egress::new(session.as_ref(), "", harness.ceiling.clone(), attempt.journal.notices());
+        let egress = Egress::new(
+            session.as_ref(),
+            &proxy_url,
+            harness.ceiling.clone(),
+            attempt.journal.notices(),
+        );
         let (mut process, _) = self.start_process(attempt, argv, egress, None).await?;
         let exit = process.exit(attempt.deadline, self.halt).await;
         self.workspace = Some(process.end().await);

@@ -6,7 +6,10 @@
 
 use std::{
     fs, io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -45,6 +48,13 @@ impl Workspace {
             }
             _ => cause.during("cannot pass /work on"),
         })
+    }
+
+    /// Makes all that a program left readable to us, which root would not need. Returns the
+    /// entries of `/work/out` that cannot be kept.
+    pub async fn tidy(&self) -> Result<Vec<String>> {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || tidy(&this.root())).await?
     }
 
     /// The regular files of `/work/out`, as a .tar.gz.
@@ -86,4 +96,32 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
         }
     }
     create_private_dir(&to.join(OUTPUT)).map_err(Error::from)
+}
+
+fn tidy(root: &Path) -> Result<Vec<String>> {
+    let (mut folders, mut unkept, mut meter) =
+        (vec![root.to_owned()], Vec::new(), Meter::new(u64::MAX));
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(folder)? {
+            let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+            let relative = path.strip_prefix(root).map_err(io::Error::other)?;
+            let has_plain_name =
+                relative.to_str().is_some_and(|name| snapshot::check_path(name).is_ok());
+            if relative.starts_with(OUTPUT)
+                && !(has_plain_name && (metadata.is_dir() || metadata.is_file()))
+            {
+                unkept.push(format!("{:?}", Path::new("/work").join(relative)));
+            }
+            if metadata.is_file() && metadata.mode() & 0o400 == 0 {
+                fs::set_permissions(&path, fs::Permissions::from_mode(metadata.mode() | 0o400))?;
+            } else if metadata.is_dir() && relative != Path::new(SESSION) {
+                folders.push(path);
+            }
+            if meter.add(0).is_err() {
+                return Ok(unkept);
+            }
+        }
+    }
+    Ok(unkept)
 }

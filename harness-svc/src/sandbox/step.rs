@@ -28,7 +28,15 @@ const SESSION_FOLDER: &str = "/work/session";
 const RUN_FOLDER: &str = "/job";
 const COMMANDS_FOLDER: &str = "/run/borrowser/bin";
 const HOME: &str = "/tmp/home";
-const MORE_SYSTEM_PATHS: &[&str] = &["/usr/local/bin", "/usr/local/lib", "/etc/ssl/openssl.cnf"];
+const MORE_SYSTEM_PATHS: &[&str] = &[
+    "/usr/local/bin",
+    "/usr/local/lib",
+    "/usr/local/libexec",
+    "/usr/local/share",
+    "/etc/ssl/openssl.cnf",
+];
+/// They would only fail, since Chromium itself is hidden, but a step should not find them.
+const WRAPPERS: &[&str] = &["/usr/bin/chromium", "/bin/chromium"];
 const ETC_FILES: [(&str, &str); 3] = [
     ("passwd", "step:x:1000:1000::/tmp/home:/bin/sh\n"),
     ("group", "step:x:1000:\n"),
@@ -146,6 +154,12 @@ impl Sandbox {
         for folder in &self.step_mounts.hidden {
             command.arg("--ro-bind").args([&nothing, folder]);
         }
+        for wrapper in WRAPPERS
+            .iter()
+            .filter(|path| fs::symlink_metadata(path).is_ok_and(|found| found.is_file()))
+        {
+            command.args(["--ro-bind", "/dev/null", wrapper]);
+        }
         for (name, content) in ETC_FILES {
             fs::write(scratch.join(name), content)?;
             command.arg("--ro-bind").arg(scratch.join(name)).arg(format!("/etc/{name}"));
@@ -203,6 +217,8 @@ impl StepSandbox {
             ("PATH", &self.path),
             ("HOME", HOME),
             ("LANG", "C.UTF-8"),
+            // A script may be ended at any moment, and its last lines are the ones that matter.
+            ("PYTHONUNBUFFERED", "1"),
         ];
         let own =
             proxied.into_iter().chain(own).map(|(name, value)| (name.to_owned(), value.to_owned()));

@@ -6,8 +6,8 @@ mod transfer;
 use std::time::Duration;
 
 use borrowser_proto::{
-    BorrowGrant, CloseBorrowRequest, InspectSessionRequest, LockQueued, OpenBorrowRequest,
-    RecordEventRequest, ReportSignedOutRequest, Session, WatchSessionsRequest,
+    BorrowGrant, CloseBorrowRequest, InspectSessionRequest, InspectSessionResponse, LockQueued,
+    OpenBorrowRequest, RecordEventRequest, ReportSignedOutRequest, WatchSessionsRequest,
     WatchSessionsResponse, WhoAmIRequest, access_service_client::AccessServiceClient,
     lending_service_client::LendingServiceClient, open_borrow_response::Event,
     session_service_client::SessionServiceClient,
@@ -112,20 +112,13 @@ impl VaultClient {
         caller: &Caller,
         name: &Name,
         require_ready: bool,
-    ) -> Result<Session> {
+    ) -> Result<InspectSessionResponse> {
         let request = InspectSessionRequest {
             voucher: caller.voucher.expose().into(),
             name: name.to_string(),
             require_ready,
         };
-        Ok(self
-            .lending()
-            .inspect_session(request)
-            .await
-            .map_err(as_harness)?
-            .into_inner()
-            .session
-            .unwrap_or_default())
+        Ok(self.lending().inspect_session(request).await.map_err(as_harness)?.into_inner())
     }
 
     /// Fails if the caller's token has expired or been revoked. A vault that is away is no proof.

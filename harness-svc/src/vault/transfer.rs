@@ -165,9 +165,8 @@ fn send_steps(
     send(Step::Header(header))?;
     snapshot::overlay_parts(&capture.overlay).try_for_each(send_part)?;
 
-    let (unchanged, changed): (Vec<_>, Vec<_>) =
-        capture.tree.files()?.into_iter().partition(|file| capture.tree.is_unchanged(&file.header));
-    unchanged.into_iter().try_for_each(|file| send_part(Part::Unchanged(file.header.path)))?;
+    let (unchanged, changed) = capture.tree.delta()?;
+    unchanged.into_iter().map(Part::Unchanged).try_for_each(send_part)?;
     let mut transfer = Transfer {
         storing: true,
         done_bytes: 0,

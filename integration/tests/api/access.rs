@@ -38,6 +38,8 @@ enum Stranger {
     Denied,
     /// The call concerns its own tenant, and shows nothing of ours.
     OwnThings,
+    /// The call has no way to name a thing of ours, and is not worth a provider's browser.
+    NamesNothing,
 }
 
 /// The callers that may make a call: borrower, operator, admin, deployment admin, harness.
@@ -89,6 +91,11 @@ fn table(lease: Lease, token: String, borrow: String, run: String) -> BTreeMap<&
                 aimed!(ApproveRunsRequest { which: Some(approve_runs_request::Which::Id(run)) }),
             ),
         ),
+        ("ListCloudRecords", ("oad", OwnThings, vec![])),
+        ("SweepCloud", ("oad", OwnThings, vec![])),
+        ("CheckProvider", ("oad", NamesNothing, vec![])),
+        ("SetProviderKey", ("ad", OwnThings, aimed!(SetProviderKeyRequest { provider: 1 }))),
+        ("AdoptCloudRecord", ("d", Denied, vec![])),
         ("CreateSession", ("oad", OwnThings, aimed!(CreateSessionRequest { name: "x".into() }))),
         (
             "ImportVersion",
@@ -202,6 +209,7 @@ async fn every_call_is_denied_unless_allowed(backend: Backend) {
                 Code::NotFound => Stranger::NotFound,
                 Code::PermissionDenied => Stranger::Denied,
                 Code::Ok | Code::AlreadyExists => Stranger::OwnThings,
+                Code::InvalidArgument if aimed.is_empty() => Stranger::NamesNothing,
                 other => panic!("{method}: {other}"),
             };
             assert_eq!((&found, leaks), (expected, false), "{method}");

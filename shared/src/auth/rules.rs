@@ -35,7 +35,12 @@ fn rule(path: &str) -> Option<Rule> {
         "StartRun" | "GetRun" | "ListRuns" | "WatchRun" | "DownloadRunOutput" | "CancelRun" => {
             Rule::AtLeast(Borrower)
         }
-        "ApproveRuns" | "RejectRun" => Rule::AtLeast(Operator),
+        "SetProviderKey" => Rule::AtLeast(Admin),
+        // It can name any browser under the harness's key, which serves every tenant.
+        "AdoptCloudRecord" => Rule::DeploymentAdmin,
+        "ApproveRuns" | "RejectRun" | "ListCloudRecords" | "SweepCloud" | "CheckProvider" => {
+            Rule::AtLeast(Operator)
+        }
         "WatchSessions" => Rule::AtLeastOrHarness(Borrower),
         "CreateSession" | "UpdateSession" | "DeleteSession" | "ImportVersion" | "ExportVersion"
         | "RollbackVersion" | "VerifyVersions" => Rule::AtLeast(Operator),

@@ -2,7 +2,12 @@
 
 mod client;
 pub mod cookies;
+mod socket;
 mod storage;
 
 pub use client::{Cdp, Event, Observer, Outgoing};
+pub use socket::Socket;
 pub use storage::{Captured, Workbench};
+
+/// The most that Playwright and Puppeteer take.
+pub const MESSAGE_BYTES_MAX: usize = 256 << 20;

@@ -8,7 +8,8 @@
     bi64: BigInt64Array, bui64: BigUint64Array,
   };
   const CONSTANTS = { undefined, null: null, NaN, Infinity, "-Infinity": -Infinity, "-0": -0 };
-  const leftBehind = new Set();
+  // The kinds of value that JSON cannot hold, once for each time that one is met.
+  const leftBehind = [];
 
   const done = (request) => new Promise((resolve, reject) => {
     request.onsuccess = () => resolve(request.result);
@@ -75,7 +76,7 @@
     if (value instanceof Set) return ["s", ...Array.from(value, inner)];
     if (value instanceof Map) return ["m", ...[...value].flatMap((entry) => entry.map(inner))];
     const prototype = Object.getPrototypeOf(value);
-    if (prototype !== Object.prototype) leftBehind.add(prototype.constructor.name);
+    if (prototype !== Object.prototype) leftBehind.push(prototype.constructor.name);
     return ["o", ...Object.entries(value).flatMap(([key, item]) => [key, inner(item)])];
   }
 
@@ -93,7 +94,7 @@
     (Array.isArray(keyPath) ? { keyPathArray: keyPath } : { keyPath: keyPath ?? undefined });
 
   // Everything happens in the upgrade's one transaction, so a database is whole or absent.
-  const restoreDatabase = ({ name, version, stores }) => new Promise((resolve, reject) => {
+  const restoreDatabase = ({ name, version, stores }, stayed = []) => new Promise((resolve, reject) => {
     const opening = indexedDB.open(name, version);
     opening.onerror = () => reject(opening.error);
     opening.onsuccess = () => resolve(opening.result.close());
@@ -103,6 +104,9 @@
         for (const { name, keyPath, keyPathArray, autoIncrement, indexes, records } of stores ?? []) {
           const store = opening.result.createObjectStore(name, { keyPath: keyPathArray ?? keyPath, autoIncrement });
           for (const index of indexes ?? []) store.createIndex(index.name, index.keyPathArray ?? index.keyPath, index);
+          for (const { key, value } of stayed.find((earlier) => earlier.name === name)?.unportable ?? []) {
+            store.put(value, store.keyPath === null ? key : undefined);
+          }
           for (const record of records ?? []) store.put(valueOf(record, "value"), valueOf(record, "key"));
         }
       } catch (error) {
@@ -119,10 +123,17 @@
       const indexes = [...store.indexNames].map((name) => store.index(name)).map((index) => (
         { name: index.name, ...keyPathOf(index), multiEntry: index.multiEntry, unique: index.unique }));
       const [keys, values] = await Promise.all([done(store.getAllKeys()), done(store.getAll())]);
-      const records = values.map((value, at) => (
-        { ...(store.keyPath === null && field("key", keys[at])), ...field("value", value) }));
-      return { name, autoIncrement: store.autoIncrement, ...keyPathOf(store), indexes, records };
-    }));
+      const [records, unportable] = [[], []];
+      values.forEach((value, at) => {
+        const met = leftBehind.length;
+        const record = { ...(store.keyPath === null && field("key", keys[at])), ...field("value", value) };
+        if (leftBehind.length === met) records.push(record);
+        else unportable.push({ key: keys[at], value });
+      });
+      const described = { name, autoIncrement: store.autoIncrement, ...keyPathOf(store), indexes, records };
+      // Not enumerable, so that it stays out of the JSON.
+      return Object.defineProperty(described, "unportable", { value: unportable });
+}));
     database.close();
     return { name, version, stores };
   }
@@ -149,11 +160,14 @@
   }
 
   return {
-    async restore(state) {
+    async restore(state, keepUnportable) {
+      const earlier = keepUnportable ? await Promise.all((await indexedDB.databases()).map(captureDatabase)) : [];
       localStorage.clear();
       for (const { name, value } of state.localStorage) localStorage.setItem(name, value);
       for (const { name } of await indexedDB.databases()) await done(indexedDB.deleteDatabase(name));
-      for (const database of state.indexedDB ?? []) await restoreDatabase(database);
+      for (const database of state.indexedDB ?? []) {
+        await restoreDatabase(database, earlier.find(({ name }) => name === database.name)?.stores);
+      }
       for (const entry of state.opfs ?? []) await restoreFile(entry);
     },
 
@@ -165,7 +179,7 @@
         indexedDB: await Promise.all((await indexedDB.databases()).map(captureDatabase)),
         opfs: isSecureContext ? await captureFiles(await navigator.storage.getDirectory()) : [],
       };
-      return JSON.stringify({ state, leftBehind: [...leftBehind] });
+      return JSON.stringify({ state, leftBehind: [...new Set(leftBehind)] });
     },
   };
 }

@@ -53,7 +53,8 @@ impl Workbench {
     pub async fn restore(&self, stored: &OriginStorage) -> Result<()> {
         let state = storage::origin_to_json(stored)?;
         // As text to parse: read as code, a "__proto__" key would mean something else.
-        let call = format!("restore(JSON.parse({}))", Value::from(state));
+        let call =
+            format!("restore(JSON.parse({}), {})", Value::from(state), stored.keep_unportable);
         self.run_at(&stored.origin, &call).await.map(drop)
     }
 

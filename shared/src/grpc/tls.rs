@@ -58,7 +58,7 @@ impl Exposure {
         let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
         let chain = CertificateDer::pem_slice_iter(&pem(cert)?).collect::<Result<_, _>>();
         let key = PrivateKeyDer::from_pem_slice(&pem(key)?).map_err(unusable)?;
-        let config = rustls::ServerConfig::builder_with_provider(provider())
+        let config = rustls::ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
             .with_no_client_auth()
@@ -115,7 +115,7 @@ impl ClientTls {
         for certificate in CertificateDer::pem_slice_iter(&pem(ca)?) {
             roots.add(certificate.map_err(unusable)?).map_err(unusable)?;
         }
-        let config = rustls::ClientConfig::builder_with_provider(provider())
+        let config = rustls::ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
             .with_root_certificates(roots);
@@ -127,7 +127,7 @@ impl ClientTls {
     deprecated,
     reason = "tonic and sqlx are built with ring too; a second provider is a second C build"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

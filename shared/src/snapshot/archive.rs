@@ -75,8 +75,6 @@ fn regular_file(entry: &tar::Entry<impl Read>) -> Result<Option<FileHeader>> {
     let file_name = path.rsplit('/').next().unwrap_or(path);
     match kind {
         EntryType::Directory => Ok(None),
-        // The tar of macOS adds one of these beside each file that has attributes.
-        EntryType::Regular if file_name.starts_with("._") => Ok(None),
         EntryType::Regular => Ok(Some(FileHeader {
             path: path.to_owned(),
             size: entry.size(),

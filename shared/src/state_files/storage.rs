@@ -107,6 +107,7 @@ pub fn origin_from_json(
         local_storage: items(entry.local_storage)?,
         indexed_db_json: list(entry.indexed_db)?,
         opfs_json: list(entry.opfs)?,
+        keep_unportable: false,
     };
     Ok((storage, items(entry.session_storage)?))
 }

@@ -69,7 +69,10 @@ impl LendingService for Api {
         if request.require_ready {
             crate::lending::check_ready(&session)?;
         }
-        Ok(Response::new(InspectSessionResponse { session: Some(session.to_proto()) }))
+        Ok(Response::new(InspectSessionResponse {
+            session: Some(session.to_proto()),
+            proxy_url: self.0.proxy_url(&session)?,
+        }))
     }
 
     async fn record_event(

@@ -103,7 +103,11 @@ fn unpack(source: impl io::BufRead, bytes_max: u64, parts: &mpsc::Sender<Part>) 
     };
     let mut survey = Survey::default();
     archive::read(source, bytes_max, |header, content| {
-        if survey.take(&header, content)?
+        // The tar of macOS adds one of these beside each file that has attributes.
+        let is_attributes =
+            header.path.rsplit('/').next().is_some_and(|name| name.starts_with("._"));
+        if is_attributes
+            || survey.take(&header, content)?
             || snapshot::is_disposable(within_profile(&header.path).unwrap_or(&header.path))
         {
             return Ok(());

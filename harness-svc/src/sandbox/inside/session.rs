@@ -20,8 +20,17 @@ use crate::{
 
 pub const COMMANDS: [&str; 3] = [LAUNCH, EXPORT, INVALID];
 
+const USAGE: &str = "\
+session-launch            start the signed-in browser, and print its CDP URL
+session-export            close it, and store its state now if the run persists
+session-invalid [REASON]  report a sign-out: the script ends, and the run parks";
+
 pub fn command(name: &str, arguments: impl Iterator<Item = OsString>) -> io::Result<ExitCode> {
     let words: Vec<_> = arguments.map(|word| word.to_string_lossy().into_owned()).collect();
+    if words.iter().any(|word| word == "--help" || word == "-h") {
+        writeln!(io::stdout(), "{USAGE}")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut borrow = TcpStream::connect(SESSION_ADDRESS)?;
     send(&mut borrow, format!("{name} {}", words.join(" ")).as_bytes())?;
     let reply = String::from_utf8_lossy(&receive(&mut borrow)?).into_owned();

@@ -1,12 +1,21 @@
 //! The command line's grammar and help.
 
+mod admin;
+mod cloud;
+mod policy;
+
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use borrowser_proto::{ExportFormat, PolicyChange, Role};
-use borrowser_shared::{Error, clock::parse_positive, grpc::ClientTls, hosts::parse_proxy};
-use bytesize::ByteSize;
+use borrowser_proto::ExportFormat;
+use borrowser_shared::{clock::parse_positive, grpc::ClientTls};
 use clap::{Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
+
+pub use self::{
+    admin::{AuditArgs, KeyCommand, TenantArgs, TenantCommand, TokenCommand},
+    cloud::{CloudArgs, CloudCommand, CloudKeyCommand, ProviderArg},
+    policy::PolicyArgs,
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -40,7 +49,7 @@ pub enum Command {
     #[cfg(target_os = "linux")]
     Stop,
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
 }
 
 #[derive(Subcommand)]
@@ -65,7 +74,7 @@ pub enum ClientCommand {
         name: String,
         #[command(flatten)]
         limits: Limits,
-        #[arg(last = true, required = true, value_name = "CMD")]
+        #[arg(last = true, required = true, value_name = "CMD", help_heading = "Command")]
         command: Vec<OsString>,
     },
     /// Store a login from a file, a profile folder or a running browser
@@ -90,7 +99,7 @@ pub enum ClientCommand {
         persist: bool,
         #[command(flatten)]
         limits: Limits,
-        #[arg(last = true, required = true, value_name = "CMD")]
+        #[arg(last = true, required = true, value_name = "CMD", help_heading = "Command")]
         command: Vec<OsString>,
     },
     /// List, show and end borrows
@@ -119,10 +128,15 @@ pub enum ClientCommand {
         /// Print the run's id and return at once
         #[arg(long)]
         detach: bool,
+        #[command(flatten)]
+        cloud: CloudArgs,
     },
     /// List, follow, approve and end runs
     #[command(subcommand)]
     Runs(RunsCommand),
+    /// See to cloud browsers and providers' keys
+    #[command(subcommand)]
+    Cloud(CloudCommand),
     /// List sessions
     Ls,
     /// Show a session, with counts of its cookies but no values
@@ -161,63 +175,6 @@ pub enum ClientCommand {
 }
 
 #[derive(clap::Args)]
-pub struct PolicyArgs {
-    /// The site's address. Browsers may reach it even if it is private
-    #[arg(long, value_name = "URL")]
-    site: Option<String>,
-    /// The site rotates tokens: every borrow persists, and they take turns
-    #[arg(long, overrides_with = "no_exclusive")]
-    exclusive: bool,
-    /// Allow read-only borrows again
-    #[arg(long)]
-    no_exclusive: bool,
-    /// How many versions to keep; 20 in a new session
-    #[arg(long, value_name = "N")]
-    keep: Option<u32>,
-    /// Let browsers reach another private host; may be repeated
-    #[arg(long, value_name = "HOST[:PORT]")]
-    allow_host: Vec<String>,
-    /// Undo an --allow-host; may be repeated
-    #[arg(long, value_name = "HOST[:PORT]")]
-    remove_host: Vec<String>,
-    /// Let browsers reach only the site and the allowed hosts
-    #[arg(long, overrides_with = "no_strict_hosts")]
-    strict_hosts: bool,
-    /// Let browsers reach the public internet again
-    #[arg(long)]
-    no_strict_hosts: bool,
-    /// Send traffic through http:// or socks5://[USER:PASSWORD@]HOST:PORT; - reads it from stdin
-    #[arg(long, value_name = "URL", conflicts_with = "no_proxy")]
-    proxy: Option<String>,
-    /// Connect directly again
-    #[arg(long)]
-    no_proxy: bool,
-}
-
-impl TryFrom<PolicyArgs> for PolicyChange {
-    type Error = Error;
-
-    fn try_from(args: PolicyArgs) -> Result<Self, Error> {
-        let switch = |on: bool, off: bool| (on || off).then_some(on);
-        let proxy = match args.proxy.as_deref() {
-            Some("-") => Some(std::io::read_to_string(std::io::stdin())?),
-            _ => args.proxy,
-        };
-        // Checked here as well, so that an empty one is not taken for --no-proxy.
-        let proxy = proxy.map(|url| parse_proxy(&url).map(String::from)).transpose()?;
-        Ok(Self {
-            site: args.site,
-            exclusive: switch(args.exclusive, args.no_exclusive),
-            keep: args.keep,
-            allow_hosts: args.allow_host,
-            remove_hosts: args.remove_host,
-            strict_hosts: switch(args.strict_hosts, args.no_strict_hosts),
-            proxy: proxy.or(args.no_proxy.then(String::new)),
-        })
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Limits {
     /// How long to queue for the writer lock and a browser [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -228,6 +185,8 @@ pub struct Limits {
     /// End the borrow after this long in any case [default: 4h]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
     pub max_lifetime: Option<Duration>,
+    #[command(flatten)]
+    pub cloud: CloudArgs,
 }
 
 #[derive(clap::Args)]
@@ -320,110 +279,4 @@ pub enum RunsCommand {
     Reject { id: String },
     /// End a run; a step in flight still writes back
     Cancel { id: String },
-}
-
-#[derive(Subcommand)]
-pub enum TenantCommand {
-    /// Make a tenant
-    Create(TenantArgs),
-    /// Change a tenant's limits
-    Set(TenantArgs),
-    /// List tenants and what they store
-    Ls,
-    /// Remove a tenant that has no sessions, and its tokens
-    Rm { name: String },
-}
-
-#[derive(clap::Args)]
-pub struct TenantArgs {
-    pub name: String,
-    /// Browsers open at once; 0 for no limit
-    #[arg(long, value_name = "N")]
-    pub max_browsers: Option<u32>,
-    /// Bytes stored, such as 5GiB; 0 for no limit
-    #[arg(long, value_name = "SIZE")]
-    pub max_bytes: Option<ByteSize>,
-}
-
-#[derive(Subcommand)]
-pub enum TokenCommand {
-    /// Make a token and print it, this once
-    Create {
-        /// Stands for the token in versions and the audit trail
-        name: String,
-        #[arg(long)]
-        role: RoleArg,
-        /// Cover only sessions that match, with * and ?; may be repeated
-        #[arg(long, value_name = "PATTERN")]
-        session: Vec<String>,
-        /// Stop working after this long, such as 90d
-        #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
-        expires: Option<Duration>,
-        /// [default: your own]
-        #[arg(long, value_name = "NAME")]
-        tenant: Option<String>,
-    },
-    /// List tokens, without their secrets
-    Ls {
-        /// [default: your own]
-        #[arg(long, value_name = "NAME")]
-        tenant: Option<String>,
-    },
-    /// Stop a token from working
-    Revoke { id: String },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum RoleArg {
-    /// Sees sessions and borrows them
-    Borrower,
-    /// Also creates, changes, imports, exports and removes them
-    Operator,
-    /// Also manages tokens and reads the audit trail
-    Admin,
-    /// A harness's own identity
-    Harness,
-}
-
-impl From<RoleArg> for Role {
-    fn from(role: RoleArg) -> Self {
-        match role {
-            RoleArg::Borrower => Self::Borrower,
-            RoleArg::Operator => Self::Operator,
-            RoleArg::Admin => Self::Admin,
-            RoleArg::Harness => Self::Harness,
-        }
-    }
-}
-
-#[derive(Subcommand)]
-pub enum KeyCommand {
-    /// List master keys and how many sessions each wraps
-    Ls,
-    /// Rewrap every data key under a new master key; repeat it to finish one that was cut off
-    Rotate,
-    /// Forget a master key that wraps nothing
-    Retire { id: String },
-}
-
-#[derive(clap::Args)]
-pub struct AuditArgs {
-    /// Only this session's events
-    #[arg(long, value_name = "NAME")]
-    pub session: Option<String>,
-    /// Only events by the token of this name
-    #[arg(long, value_name = "NAME")]
-    pub actor: Option<String>,
-    /// Only this action, such as borrow or export
-    #[arg(long)]
-    pub action: Option<String>,
-    /// Only denials
-    #[arg(long)]
-    pub denied: bool,
-    /// Only events this recent, such as 24h
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub since: Option<Duration>,
-    /// How many to list
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    pub limit: usize,
 }

@@ -1,0 +1,68 @@
+//! Reading a profile's storage out, for a file or for a cloud browser. That takes a browser, which
+//! has no network.
+
+use std::collections::BTreeSet;
+
+use borrowser_proto::OriginStorage;
+use borrowser_shared::{Result, snapshot::PROFILE_FOLDER, state_files::storage};
+
+use super::{Browser, origins::origins_with_storage};
+use crate::{Harness, egress::Egress, runtime_dir::Workdir, vault::Unpacked};
+
+pub struct Portable {
+    pub origins: Vec<OriginStorage>,
+    /// What only a profile can hold, such as `a CryptoKey in the IndexedDB of …`.
+    pub left_behind: BTreeSet<String>,
+}
+
+impl Portable {
+    /// The caller holds a browser slot. Afterwards the tree on disk is no longer as it was stored.
+    pub async fn read(harness: &Harness, stored: &Unpacked, workdir: &Workdir) -> Result<Self> {
+        let (root, scratch) = (workdir.profile(), workdir.scratch());
+        let mut portable = Self { origins: Vec::new(), left_behind: BTreeSet::new() };
+        if root.join(PROFILE_FOLDER).join("Service Worker").exists() {
+            portable.left_behind.insert("what service workers and CacheStorage hold".into());
+        }
+        let mut origins =
+            tokio::task::spawn_blocking(move || origins_with_storage(&root, &scratch)).await??;
+        origins.extend(stored.overlay.origins.iter().map(|stored| stored.origin.clone()));
+        if origins.is_empty() {
+            return Ok(portable);
+        }
+        let browser = Browser::launch(harness, workdir, Egress::none()).await?;
+        let reading = async {
+            browser.check_can_open(stored.chromium_major)?;
+            browser.restore(&stored.overlay).await?;
+            browser.read_storage(origins).await
+        };
+        let read = reading.await;
+        browser.kill().await;
+        let read = read?;
+        portable.left_behind.extend(read.left_behind);
+        portable
+            .origins
+            .extend(read.origins.into_iter().filter(|origin| !storage::is_empty(origin)));
+        Ok(portable)
+    }
+}
+
+impl Browser {
+    /// One entry for each origin, even if it is empty.
+    pub(super) async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
+        let (workbench, mut portable) = (
+            self.workbench().await?,
+            Portable { origins: Vec::new(), left_behind: BTreeSet::new() },
+        );
+        for origin in origins {
+            let captured = workbench.capture(&origin).await?;
+            portable.left_behind.extend(
+                captured
+                    .left_behind
+                    .iter()
+                    .map(|kind| format!("a {kind} in the IndexedDB of {origin}")),
+            );
+            portable.origins.push(captured.storage);
+        }
+        Ok(portable)
+    }
+}
