@@ -1,6 +1,6 @@
 VENV := $(CURDIR)/.venv/bin
 
-.PHONY: test lint e2e cloud-soak demo deps
+.PHONY: timings test lint e2e cloud-soak demo deps
 
 # Everything that CI runs.
 test: lint
@@ -14,7 +14,7 @@ lint: deps
 	$(VENV)/buf format --diff --exit-code proto
 	$(VENV)/ruff check --config integration/pyproject.toml .
 	$(VENV)/ruff format --check --config integration/pyproject.toml .
-	cd integration && $(VENV)/mypy testkit cloud_soak.py demo.py ../examples
+	cd integration && $(VENV)/mypy testkit cloud_soak.py demo.py timings.py ../examples
 
 # ARGS goes to pytest: make e2e ARGS='-x e2e/test_gateway.py'
 e2e: deps
@@ -25,6 +25,10 @@ e2e: deps
 cloud-soak: deps
 	cargo build --workspace --locked
 	$(VENV)/python integration/cloud_soak.py $(ARGS)
+
+timings: deps
+	cargo build --release --locked -p borrowser
+	BORROWSER_TEST_BIN_DIR=$(or $(CARGO_TARGET_DIR),target)/release $(VENV)/python integration/timings.py
 
 demo:
 	scripts/install-deps.sh demo

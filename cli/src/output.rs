@@ -45,7 +45,13 @@ impl Output {
         if rows.is_empty() {
             return status(if_empty);
         }
-        let heading = |key: &&str| key.trim_end_matches("_at").replace('_', " ").to_uppercase();
+        let heading = |key: &&str| {
+            key.trim_end_matches("_at")
+                .replace("size_bytes", "size")
+                .replace("ed_bytes", "ed")
+                .replace('_', " ")
+                .to_uppercase()
+        };
         let cells = rows.iter().map(|row| columns.iter().map(|key| cell(key, &row[key])).collect());
         print(table([columns.iter().map(heading).collect()].into_iter().chain(cells)));
     }

@@ -135,9 +135,8 @@ impl Harness {
         workdir: &Workdir,
     ) -> Result<()> {
         let _slot = self.slot_for(export).await?;
-        let browser = Browser::launch(self, workdir, Egress::none()).await?;
+        let browser = Browser::launch_on(self, stored, workdir, Egress::none()).await?;
         let restoring = async {
-            browser.check_can_open(stored.chromium_major)?;
             for notice in browser.restore(&stored.overlay).await? {
                 export.notice(notice).await?;
             }

@@ -50,7 +50,10 @@ impl RuntimeDir {
                 base.display()
             );
         }
-        let _guard = reap(&base).map_err(during)?;
+        // While this is held no other reaper runs, so our folder can be made and locked unseen.
+        let guard = File::open(&base).map_err(during)?;
+        guard.lock()?;
+        reap(&base).map_err(during)?;
         let instance = InstanceId::generate();
         let path = base.join(instance.as_str());
         create_private_dir(&path).map_err(during)?;
@@ -66,7 +69,11 @@ impl RuntimeDir {
     pub async fn reap(&self, mut instances: Vec<InstanceId>) -> Result<Vec<InstanceId>> {
         let base = self.base.clone();
         let sweep = move || {
-            let _guard = reap(&base)?;
+            // Never waited for: whoever holds it may be paused.
+            let guard = File::open(&base)?;
+            if guard.try_lock().is_ok() {
+                reap(&base)?;
+            }
             instances.retain(|instance| {
                 base.join(instance.as_str()).try_exists().is_ok_and(|exists| !exists)
             });
@@ -166,11 +173,8 @@ impl Drop for Workdir {
     }
 }
 
-/// Returns a lock on `base`. While that is held no other reaper runs, so a new folder can be made
-/// and locked unseen.
-fn reap(base: &Path) -> io::Result<File> {
-    let guard = File::open(base)?;
-    guard.lock()?;
+/// The caller holds the lock on `base`.
+fn reap(base: &Path) -> io::Result<()> {
     for entry in fs::read_dir(base)? {
         let entry = entry?;
         // The folder may be one that the operator keeps other things in.
@@ -180,7 +184,7 @@ fn reap(base: &Path) -> io::Result<File> {
             remove_tree(&entry.path())?;
         }
     }
-    Ok(guard)
+    Ok(())
 }
 
 /// Follows no links. A sandbox may have made its folders unreadable, so that is undone if need be.

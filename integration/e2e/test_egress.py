@@ -189,3 +189,10 @@ def test_the_ceiling_bounds_the_upstream_proxy_too(site: Site) -> None:
         assert run.printed() == ["refused"]
         assert outside.connections == 0
         assert mention(run.show()["notices"], "127.0.0.2", "BORROWSER_PRIVATE_NETWORKS")
+
+
+def test_without_a_sandbox_a_policy_that_needs_one_is_refused(site: Site) -> None:
+    with Embedded(BORROWSER_NO_SANDBOX="true") as deployment:
+        for policy in (["--strict-hosts"], ["--proxy", site.url()]):
+            session = Session.signed_in(deployment.cli, site, *policy)
+            assert session.try_borrow().reason == "SANDBOX_UNAVAILABLE"

@@ -110,3 +110,23 @@ def test_steel_storage_by_hostname_and_by_origin(session: Session, site: Site) -
             {"tab": "2"},
         ]
         assert page.evaluate("kinds.indexed_db.read()") == "three"
+
+
+def test_many_origins_arrive_whole_and_survive_a_write_back(
+    session: Session, site: Site, tmp_path: Path
+) -> None:
+    items = {"plain": "1", "clé": "é", "鍵": "値 🙂", "": ""}
+    listed = [{"name": name, "value": value} for name, value in items.items()]
+    hosts = [site.HOST, site.SSO_HOST, *(f"o{number}.localhost" for number in range(3))]
+    origins = [{"origin": site.url(host=host), "localStorage": listed} for host in hosts]
+    session.load(json.dumps({"origins": origins}).encode())
+
+    for flags in (["--persist"], []):
+        with session.page(*flags) as page:
+            for host in hosts[:2]:
+                page.goto(site.url("/echo", host=host))
+                assert page.evaluate("names => names.map(n => localStorage[n])", [*items]) == [
+                    *items.values()
+                ]
+    exported = json.loads(session.export("storage-state", tmp_path / "state").read_text())
+    assert [len(origin["localStorage"]) for origin in exported["origins"]] == [4] * 5

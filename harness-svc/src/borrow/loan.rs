@@ -157,18 +157,22 @@ impl<'a> Loan<'a> {
     /// `base_url` is where clients reach the gateway, if not at its own address.
     pub async fn launch(&mut self, base_url: Option<&str>) -> Result<Lent, Stop> {
         let (restored, egress) = (self.take_materialized().await?, self.egress());
+        let policy =
+            self.grant.session.clone().and_then(|session| session.policy).unwrap_or_default();
         let (mut browser, travelled, ends_at) = match &self.terms.cloud {
             None => {
-                let browser = Browser::launch(self.harness, &self.workdir, egress.clone()).await?;
+                if !self.harness.sandbox.is_on()
+                    && (policy.strict_hosts || !policy.proxy.is_empty())
+                {
+                    let why = "--proxy and --strict-hosts need the sandbox; restart without BORROWSER_NO_SANDBOX";
+                    return Err(Error::new(Reason::SandboxUnavailable, why.into()).into());
+                }
+                let browser =
+                    Browser::launch_on(self.harness, &restored, &self.workdir, egress.clone())
+                        .await?;
                 (browser, None, Instant::now() + self.terms.max_lifetime)
             }
             Some(order) => {
-                let policy = self
-                    .grant
-                    .session
-                    .clone()
-                    .and_then(|session| session.policy)
-                    .unwrap_or_default();
                 let order = order.under(&policy, &self.grant.proxy_url)?;
                 // Read out first, so that no paid browser waits for it.
                 let overlay =
@@ -185,7 +189,6 @@ impl<'a> Loan<'a> {
             }
         };
         let restoring = async {
-            browser.check_can_open(restored.chromium_major)?;
             for notice in browser.restore(travelled.as_ref().unwrap_or(&restored.overlay)).await? {
                 self.live.notice(notice);
             }

@@ -33,6 +33,11 @@ impl Slots {
         }
     }
 
+    /// Returns once no slot is in use.
+    pub async fn all_free(&self) {
+        let _ = self.free.acquire_many(self.max).await;
+    }
+
     /// Waiters are served in order.
     pub async fn take(
         &self,

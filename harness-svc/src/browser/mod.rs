@@ -7,11 +7,12 @@ mod process;
 mod profile;
 mod remote;
 mod requests;
+mod seed;
 mod session_storage;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use borrowser_proto::{Cookie, Overlay};
+use borrowser_proto::{Cookie, OriginStorage, Overlay};
 use borrowser_shared::{
     Error, Reason, Result,
     cdp::{Cdp, Workbench, cookies},
@@ -34,6 +35,7 @@ use crate::{
     egress::Egress,
     gateway::{Borrower, Hub},
     runtime_dir::Workdir,
+    vault::Unpacked,
 };
 
 const BLANK: &str = "about:blank";
@@ -43,6 +45,8 @@ pub struct Browser {
     body: Body,
     /// A tab that clients never see. Chromium drops its session cookies when its last tab closes.
     keeper: String,
+    /// The origins whose storage was written into the profile before the launch.
+    seeded: HashSet<String>,
     session_storages: Option<SessionStorages>,
 }
 
@@ -57,9 +61,12 @@ impl Browser {
         workdir.check_room()?;
         let process = Process::launch(harness, workdir, egress).await?;
         match open_tab(&process.cdp).await {
-            Ok(keeper) => {
-                Ok(Self { body: Body::Local(process.into()), keeper, session_storages: None })
-            }
+            Ok(keeper) => Ok(Self {
+                body: Body::Local(process.into()),
+                keeper,
+                seeded: HashSet::new(),
+                session_storages: None,
+            }),
             Err(_) => fail!(
                 BrowserStartFailed,
                 "Chromium opened no page ({}); run `borrowser doctor`",
@@ -68,13 +75,42 @@ impl Browser {
         }
     }
 
+    /// Starts Chromium on a version. [`Browser::restore`] its overlay next.
+    pub async fn launch_on(
+        harness: &Harness,
+        stored: &Unpacked,
+        workdir: &Workdir,
+        egress: Arc<Egress>,
+    ) -> Result<Self> {
+        let origins =
+            if stored.tree.is_empty() { stored.overlay.origins.clone() } else { Vec::new() };
+        let root = workdir.profile();
+        let seeded =
+            tokio::task::spawn_blocking(move || seed::write_local_storage(&root, &origins))
+                .await??;
+        let browser = Self { seeded, ..Self::launch(harness, workdir, egress).await? };
+        let (ours, written_by) = (browser.major_version(), stored.chromium_major);
+        if written_by > ours {
+            browser.kill().await;
+            fail!(
+                BrowserTooOld,
+                "Chromium {written_by} wrote this profile, and the harness has Chromium {ours}, \
+                 which could lose parts of it; upgrade Chromium"
+            );
+        }
+        Ok(browser)
+    }
+
     /// Takes a cloud browser, and empties its cookie jar.
     pub async fn adopt(remote: Remote) -> Result<Self> {
         let cdp = &remote.socket.cdp;
         match tokio::try_join!(open_tab(cdp), cdp.run(None, "Storage.clearCookies", json!({}))) {
-            Ok((keeper, ())) => {
-                Ok(Self { body: Body::Cloud(remote.into()), keeper, session_storages: None })
-            }
+            Ok((keeper, ())) => Ok(Self {
+                body: Body::Cloud(remote.into()),
+                keeper,
+                seeded: HashSet::new(),
+                session_storages: None,
+            }),
             Err(cause) => {
                 let error = remote
                     .rental
@@ -103,26 +139,23 @@ impl Browser {
         chromium::major_version(self.product())
     }
 
-    /// A cloud browser is given no profile, so any will do.
-    pub fn check_can_open(&self, written_by: u32) -> Result<()> {
-        let ours = self.major_version();
-        if written_by > ours && matches!(self.body, Body::Local(_)) {
-            fail!(
-                BrowserTooOld,
-                "Chromium {written_by} wrote this profile, and the harness has Chromium {ours}, \
-                 which could lose parts of it; upgrade Chromium"
-            );
-        }
-        Ok(())
-    }
-
     /// Applies the cookies and the origins' storage. No site code runs and nothing is sent.
     /// Returns notices about cookies that this browser will not take.
     pub async fn restore(&self, overlay: &Overlay) -> Result<Vec<String>> {
         let refused = cookies::set(self.cdp(), &overlay.cookies).await?;
         if !overlay.origins.is_empty() {
             let workbench = self.workbench().await?;
-            for stored in &overlay.origins {
+            let is_seeded = |stored: &&OriginStorage| self.seeded.contains(&stored.origin);
+            // A Chromium that keeps localStorage in another way would not have read the seed.
+            let seed_took = match overlay.origins.iter().find(is_seeded) {
+                Some(stored) => workbench
+                    .capture(&stored.origin)
+                    .await
+                    .is_ok_and(|found| found.storage.local_storage == stored.local_storage),
+                None => false,
+            };
+            for stored in overlay.origins.iter().filter(|stored| !(seed_took && is_seeded(stored)))
+            {
                 workbench
                     .restore(stored)
                     .await

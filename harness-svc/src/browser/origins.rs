@@ -8,11 +8,12 @@ use borrowser_shared::{
 };
 use rusty_leveldb::{DB, LdbIterator, Options};
 
+pub const LOCAL_STORAGE: &str = "Default/Local Storage/leveldb";
+
 /// Reads a tree that no browser has run on yet. It blocks, and uses `scratch` for copies.
 pub fn origins_with_storage(root: &Path, scratch: &Path) -> Result<BTreeSet<String>> {
     let profile = root.join(PROFILE_FOLDER);
-    let local =
-        keys_after(&profile.join("Local Storage/leveldb"), "META:", &scratch.join("local"))?;
+    let local = keys_after(&root.join(LOCAL_STORAGE), "META:", &scratch.join("local"))?;
     let files =
         keys_after(&profile.join("File System/Origins"), "ORIGIN:", &scratch.join("files"))?;
     let databases = fs::read_dir(profile.join("IndexedDB")).into_iter().flatten().flatten();

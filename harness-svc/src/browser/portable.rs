@@ -29,9 +29,8 @@ impl Portable {
         if origins.is_empty() {
             return Ok(portable);
         }
-        let browser = Browser::launch(harness, workdir, Egress::none()).await?;
+        let browser = Browser::launch_on(harness, stored, workdir, Egress::none()).await?;
         let reading = async {
-            browser.check_can_open(stored.chromium_major)?;
             browser.restore(&stored.overlay).await?;
             browser.read_storage(origins).await
         };

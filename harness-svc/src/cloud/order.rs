@@ -126,16 +126,20 @@ impl Order {
             if let Some(fields) = body.as_object_mut() {
                 fields.retain(|_, value| !value.is_null());
                 for (name, value) in &self.extra {
+                    // Browserbase's adapter has merged its own settings into the caller's.
+                    if fields.contains_key(name) && name != "browserSettings" {
+                        fail!(InvalidArgument, "{name:?} is set by another flag too; give it once");
+                    }
                     fields.entry(name).or_insert(value.clone());
                 }
             }
-            body
+            Ok(body)
         };
-        Ok(providers::of(self.provider)?
+        providers::of(self.provider)?
             .create_bodies(self, key)?
             .into_iter()
             .map(with_extra)
-            .collect())
+            .collect()
     }
 }
 

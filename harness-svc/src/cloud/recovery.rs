@@ -83,6 +83,7 @@ impl Harness {
 
     /// A last try for whatever this replica could not stop, before it exits.
     pub(crate) async fn finish_cloud(&self) {
+        self.cloud.slots.all_free().await;
         let due: Vec<_> =
             self.cloud_records().await.unwrap_or_default().into_iter().filter(is_due).collect();
         futures::stream::iter(due)

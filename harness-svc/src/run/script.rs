@@ -249,7 +249,10 @@ fn after_early_end(cause: EndCause, session: &Name) -> Outcome {
             "the browser's profile and downloads outgrew BORROWSER_SANDBOX_DISK; raise it"
         ),
         EndCause::Lifetime => {
-            error!(StepTimeout, "the cloud browser's time ran out; raise --provider-timeout")
+            error!(
+                StepTimeout,
+                "the browser's time ran out; for a cloud one, raise --provider-timeout"
+            )
         }
         _ => return Outcome::CutOff,
     })

@@ -66,7 +66,10 @@ pub trait Adapter: Sync {
 pub fn of(provider: Provider) -> Result<&'static dyn Adapter> {
     Ok(match provider {
         Provider::Unspecified => {
-            fail!(InvalidArgument, "that needs a cloud provider; name one with --provider")
+            fail!(
+                InvalidArgument,
+                "that needs a cloud provider: browser-use, browserbase, steel or kernel"
+            )
         }
         Provider::BrowserUse => &browser_use::BrowserUse,
         Provider::Browserbase => &browserbase::Browserbase,
