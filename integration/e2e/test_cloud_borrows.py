@@ -286,3 +286,17 @@ def test_a_run(cloud: Cloud, server: CloudEmbedded, session: Session) -> None:
     assert API_KEY not in printed
     assert browser.token not in printed
     settle(cloud, server.cli)
+
+
+def test_a_borrow_writes_back_before_the_providers_timeout(
+    cloud: Cloud, server: CloudEmbedded, session: Session, site: Site
+) -> None:
+    cloud.cdp.real = True
+    with session.borrow("--persist", "--provider", "steel", "--provider-timeout", "8s") as loan:
+        with cdp.connect(loan.url) as client:
+            client.heading(site.url("/set", cookie="made=in-time"))
+        assert loan.wait().status != 0
+
+    assert session.last_borrow()["end_cause"] == "lifetime"
+    assert "made=in-time" in session.fetch(site.url("/echo"))
+    settle(cloud, server.cli)

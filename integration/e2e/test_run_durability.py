@@ -265,3 +265,27 @@ def test_no_secret_of_a_run_is_in_the_database_or_logs(
     for secret in map(str.encode, canaries):
         forms = (secret, secret.hex().encode(), base64.b64encode(secret))
         assert [name for name, data in places.items() if any(f in data for f in forms)] == []
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_a_kill_on_either_side_of_parking_and_of_approval(
+    site: Site, gate: Gate, side: str
+) -> None:
+    with Embedded() as server:
+        session = Session.signed_in(server.cli, site, gate.policy)
+        server.revive(f"run.{side}_parking")
+        run = Run.start(session, step(f"{gate.wait}; {NEEDS_FRESH_LOGIN}"))
+        gate.open()
+        assert server.harness.wait().status == -signal.SIGKILL
+
+        server.revive(f"run.{side}_approval")
+        run.wait_until_parked()
+        assert session.state() == ("stale", 1)
+        session.load(storage_state(account="fresh"))
+        assert run.command("approve").status != 0
+        assert server.harness.wait().status == -signal.SIGKILL
+
+        server.revive()
+        assert run.command("approve").reason == (None if side == "before" else "RUN_NOT_PARKED")
+        assert run.outcome() == SUCCEEDED
+        assert run.history() == ["started", "parked", "approved", "succeeded"]

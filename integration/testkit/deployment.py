@@ -136,6 +136,17 @@ class Embedded(Deployment):
         self.harness = self._launch(argv, self._env)
         self.url = f"http://{self.harness.ready()['grpc']}"
 
+    def revive(self, failpoint: str | None = None, **changes: str | None) -> None:
+        """Kills the server and starts it with these variables set, or with None, unset."""
+        self.harness.kill()
+        for name, value in (changes | {"BORROWSER_FAILPOINT": failpoint}).items():
+            if value is not None:
+                self._env[name] = value
+            else:
+                self._env.pop(name, None)
+        self.start()
+        self._env.pop("BORROWSER_FAILPOINT", None)
+
     def issue_tokens(self) -> None:
         """The embedded server's owner needs none."""
 
@@ -204,8 +215,8 @@ class Fleet(Deployment):
     def start(self) -> None:
         scheme = "https" if "BORROWSER_TLS_CERT" in self._env else "http"
         command = self.vault_command()
-        vault = self._launch(command.argv, command.env)
-        self.vault_url = f"{scheme}://{vault.ready()['grpc']}"
+        self.vault = self._launch(command.argv, command.env)
+        self.vault_url = f"{scheme}://{self.vault.ready()['grpc']}"
         link = {"BORROWSER_VAULT_URL": self.vault_url, "BORROWSER_VAULT_TOKEN": self._harness_token}
         self.harness = self._launch([binary("harness-svc")], self._server_env | link)
         self.url = f"{scheme}://{self.harness.ready()['grpc']}"

@@ -32,6 +32,7 @@ pub async fn list(client: &Client, output: Output, name: String) -> Result<()> {
         "size_bytes",
         "added_bytes",
         "borrow_id",
+        "run_id",
     ];
     output.list(versions.await?, &columns, "no versions yet; nobody has signed in");
     Ok(())

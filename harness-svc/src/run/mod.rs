@@ -31,7 +31,7 @@ use futures::stream::BoxStream;
 
 pub use self::scheduler::Scheduler;
 use self::{archives::FOLDER, spec::Input, state::Progress, store::Stored};
-use crate::Harness;
+use crate::{Harness, failpoint};
 
 const FOLDER_BYTES_MAX: u64 = 64 << 20;
 
@@ -144,8 +144,10 @@ impl Harness {
                 "run {id} cannot go on ({}); reject it and start it again", cause.message
             )
         })?;
+        failpoint::reached("run.before_approval");
         let run =
             self.change_run(id, None, |change| change.approve(&caller.name)).await?.progress.run;
+        failpoint::reached("run.after_approval");
         self.scheduler.wake();
         self.audit_run(caller, "run.approve", &run).await;
         Ok(run)

@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{state::Outcome, step::Execution, store::Stored};
-use crate::Harness;
+use crate::{Harness, failpoint};
 
 /// Runs that were queued on another replica, and claims that lapse, send no wake-up here.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -149,6 +149,9 @@ impl Harness {
                     Reason::Unavailable | Reason::LockLost => Outcome::CutOff,
                     _ => Outcome::Failed(error),
                 });
+                if matches!(outcome, Outcome::NeedsLogin(_)) {
+                    failpoint::reached("run.before_parking");
+                }
                 let conclude = || {
                     self.change_run(&stored.id, Some(stored.claim), |change| {
                         // An earlier try may have committed without our hearing of it.
@@ -162,6 +165,9 @@ impl Harness {
                     })
                 };
                 progress = retry(self.settings.run_lease, conclude).await?.progress;
+                if progress.run.state() == RunState::Parked {
+                    failpoint::reached("run.after_parking");
+                }
             }
             Ok(())
         };

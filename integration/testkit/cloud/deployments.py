@@ -31,17 +31,6 @@ class CloudEmbedded(Embedded):
     def __init__(self, cloud: Cloud, **settings: str) -> None:
         super().__init__((), **(cloud.settings() | _QUICK | settings))
 
-    def revive(self, failpoint: str | None = None, **changes: str | None) -> None:
-        """Kills the server and starts it with these variables set, or with None, unset."""
-        self.harness.kill()
-        for name, value in (changes | {"BORROWSER_FAILPOINT": failpoint}).items():
-            if value is not None:
-                self._env[name] = value
-            else:
-                self._env.pop(name, None)
-        self.start()
-        self._env.pop("BORROWSER_FAILPOINT", None)
-
     def crash_at(self, failpoint: str, provider: str) -> None:
         """Leaves the server dead."""
         self.revive(failpoint)
