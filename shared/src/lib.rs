@@ -15,6 +15,7 @@ pub mod paging;
 pub mod process;
 pub mod seal;
 pub mod secret;
+pub mod sign_in;
 pub mod snapshot;
 pub mod state_files;
 pub mod sync;

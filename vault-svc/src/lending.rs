@@ -10,6 +10,7 @@ use borrowser_shared::{
     error, fail,
     ids::{BorrowId, RunId, SessionId, Version},
     secret::Secret,
+    sign_in,
 };
 use sqlx::Row;
 
@@ -233,7 +234,7 @@ pub fn check_ready(session: &Session) -> Result<()> {
             fail!(
                 SessionStale,
                 "version {version} of '{name}' was reported as signed out; {}",
-                how_to_sign_in(session)
+                sign_in::advice(&session.name)
             )
         }
         _ => Err(needs_login(session)),
@@ -254,11 +255,6 @@ fn needs_login(session: &Session) -> Error {
         SessionNeedsLogin,
         "nobody has signed in to '{}' yet; {}",
         session.name,
-        how_to_sign_in(session)
+        sign_in::advice(&session.name)
     )
-}
-
-fn how_to_sign_in(session: &Session) -> String {
-    let name = &session.name;
-    format!("sign in with `borrowser login {name} -- CMD` or `borrowser import {name} FILE`")
 }

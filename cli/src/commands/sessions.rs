@@ -6,7 +6,7 @@ use borrowser_proto::{
     CreateSessionRequest, DeleteSessionRequest, GetSessionRequest, GetSessionResponse,
     ListSessionsRequest, PolicyChange, UpdateSessionRequest,
 };
-use borrowser_shared::{Result, fail, ids::RequestId};
+use borrowser_shared::{Result, fail, ids::RequestId, sign_in};
 use serde_json::json;
 
 use crate::{
@@ -28,8 +28,7 @@ pub async fn create(
     };
     let session =
         client.sessions().create_session(request).await?.into_inner().session.unwrap_or_default();
-    let next =
-        format!("sign in with `borrowser login {name} -- CMD` or `borrowser import {name} FILE`");
+    let next = sign_in::advice(&name);
     output.say(&views::session(&session), format_args!("created '{name}'; {next}"));
     Ok(())
 }

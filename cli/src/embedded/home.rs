@@ -15,7 +15,7 @@ use borrowser_shared::{
     process::{create_private_dir, private_file, required},
 };
 
-const SOCKET: &str = "borrowser.sock";
+pub const SOCKET: &str = "borrowser.sock";
 const SOCKET_PATH_BYTES_MAX: usize = 107;
 const STICKY: u32 = 0o1000;
 

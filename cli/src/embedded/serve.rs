@@ -29,7 +29,10 @@ use tokio::{net::UnixListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 use vault_svc::{KeySource, LocalTokens, Vault, lock::Turns};
 
-use super::{control::FAILED, home::Home};
+use super::{
+    control::FAILED,
+    home::{Home, SOCKET},
+};
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -83,7 +86,7 @@ async fn run(args: ServeArgs) -> Result<()> {
         Listener::unix(UnixListener::bind(&socket)?),
         as_owner(router.clone(), &tokens.owner)?,
     )];
-    let mut addresses = format!("socket={}", home.file("borrowser.sock").display());
+    let mut addresses = format!("socket={}", home.file(SOCKET).display());
     if let Some(address) = args.listen {
         let (listener, address) = Listener::tcp(address, &args.exposure).await?;
         listeners.push((listener, router));

@@ -7,15 +7,13 @@ use std::{
 };
 
 use borrowser_proto::{EndCause, StartBorrow, Verdict};
-use borrowser_shared::Result;
+use borrowser_shared::{Result, sign_in::SIGNED_OUT};
 use tokio::process::{Child, Command};
 
 pub use self::signals::Signals;
 use super::Loan;
 use crate::{client::Client, output};
 
-/// `EX_NOPERM` in sysexits.h.
-const SIGNED_OUT: u8 = 77;
 const NOT_RUNNABLE: u8 = 127;
 const TERMINATION_GRACE: Duration = Duration::from_secs(10);
 

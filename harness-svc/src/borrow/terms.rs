@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use borrowser_proto::{Role, StartBorrow};
 use borrowser_shared::{
-    Error, Result,
+    Result,
     auth::Caller,
     clock::{self, DAY},
     ids::{Name, RunId},
@@ -41,23 +41,21 @@ impl Terms {
                 .require_role(Role::Operator, "signing in")
                 .map_err(|denied| denied.with("session", &session))?;
         }
-        let duration = |field, value, default| {
-            Ok::<_, Error>(clock::from_proto(field, value, DAY)?.unwrap_or(default))
-        };
+        let duration = |field, value| clock::from_proto(field, value, DAY);
+        let wait = duration("--wait", start.wait)?;
+        let idle_timeout = duration("--idle-timeout", start.idle_timeout)?;
+        let max_lifetime = duration("--max-lifetime", start.max_lifetime)?;
         Ok(Self {
             session,
             persist: start.persist,
             login: start.login,
             run: None,
-            wait: duration("--wait", start.wait, WAIT_DEFAULT)?,
+            wait: wait.unwrap_or(WAIT_DEFAULT),
             lease,
-            idle_timeout: duration("--idle-timeout", start.idle_timeout, IDLE_DEFAULT)?,
-            max_lifetime: duration("--max-lifetime", start.max_lifetime, LIFETIME_DEFAULT)?,
+            idle_timeout: idle_timeout.unwrap_or(IDLE_DEFAULT),
+            max_lifetime: max_lifetime.unwrap_or(LIFETIME_DEFAULT),
             deliver_downloads: start.deliver_downloads,
-            cloud: Order::parse(
-                start.cloud.as_ref(),
-                clock::from_proto("--max-lifetime", start.max_lifetime, DAY)?,
-            )?,
+            cloud: Order::parse(start.cloud.as_ref(), max_lifetime)?,
         })
     }
 

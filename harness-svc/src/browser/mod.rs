@@ -56,17 +56,16 @@ enum Body {
 }
 
 impl Browser {
+    fn new(body: Body, keeper: String) -> Self {
+        Self { body, keeper, seeded: HashSet::new(), session_storages: None }
+    }
+
     /// Starts Chromium on the tree that is in `workdir`.
     pub async fn launch(harness: &Harness, workdir: &Workdir, egress: Arc<Egress>) -> Result<Self> {
         workdir.check_room()?;
         let process = Process::launch(harness, workdir, egress).await?;
         match open_tab(&process.cdp).await {
-            Ok(keeper) => Ok(Self {
-                body: Body::Local(process.into()),
-                keeper,
-                seeded: HashSet::new(),
-                session_storages: None,
-            }),
+            Ok(keeper) => Ok(Self::new(Body::Local(process.into()), keeper)),
             Err(_) => fail!(
                 BrowserStartFailed,
                 "Chromium opened no page ({}); run `borrowser doctor`",
@@ -105,12 +104,7 @@ impl Browser {
     pub async fn adopt(remote: Remote) -> Result<Self> {
         let cdp = &remote.socket.cdp;
         match tokio::try_join!(open_tab(cdp), cdp.run(None, "Storage.clearCookies", json!({}))) {
-            Ok((keeper, ())) => Ok(Self {
-                body: Body::Cloud(remote.into()),
-                keeper,
-                seeded: HashSet::new(),
-                session_storages: None,
-            }),
+            Ok((keeper, ())) => Ok(Self::new(Body::Cloud(remote.into()), keeper)),
             Err(cause) => {
                 let error = remote
                     .rental
@@ -205,7 +199,7 @@ impl Browser {
             None => Vec::new(),
         };
         let Portable { origins, left_behind } = match &self.body {
-            Body::Local(_) => Portable { origins: Vec::new(), left_behind: Default::default() },
+            Body::Local(_) => Portable::default(),
             Body::Cloud(remote) => {
                 hub.close_every_page().await;
                 self.read_storage(remote.visited()).await?

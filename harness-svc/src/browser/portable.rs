@@ -9,6 +9,7 @@ use borrowser_shared::{Result, snapshot::PROFILE_FOLDER, state_files::storage};
 use super::{Browser, origins::origins_with_storage};
 use crate::{Harness, egress::Egress, runtime_dir::Workdir, vault::Unpacked};
 
+#[derive(Default)]
 pub struct Portable {
     pub origins: Vec<OriginStorage>,
     /// What only a profile can hold, such as `a CryptoKey in the IndexedDB of …`.
@@ -19,7 +20,7 @@ impl Portable {
     /// The caller holds a browser slot. Afterwards the tree on disk is no longer as it was stored.
     pub async fn read(harness: &Harness, stored: &Unpacked, workdir: &Workdir) -> Result<Self> {
         let (root, scratch) = (workdir.profile(), workdir.scratch());
-        let mut portable = Self { origins: Vec::new(), left_behind: BTreeSet::new() };
+        let mut portable = Self::default();
         if root.join(PROFILE_FOLDER).join("Service Worker").exists() {
             portable.left_behind.insert("what service workers and CacheStorage hold".into());
         }
@@ -48,10 +49,7 @@ impl Portable {
 impl Browser {
     /// One entry for each origin, even if it is empty.
     pub(super) async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
-        let (workbench, mut portable) = (
-            self.workbench().await?,
-            Portable { origins: Vec::new(), left_behind: BTreeSet::new() },
-        );
+        let (workbench, mut portable) = (self.workbench().await?, Portable::default());
         for origin in origins {
             let captured = workbench.capture(&origin).await?;
             portable.left_behind.extend(

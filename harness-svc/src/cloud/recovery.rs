@@ -69,24 +69,21 @@ impl Harness {
 
     pub(crate) async fn sweep_cloud(&self, caller: &Caller) -> Result<()> {
         self.find_the_dead().await?;
-        let due = self
-            .cloud_records()
-            .await?
-            .into_iter()
-            .filter(|record| record.is_visible_to(caller) && is_due(record));
-        let due: Vec<_> = due.collect();
-        futures::stream::iter(due)
-            .for_each_concurrent(AT_ONCE_MAX, |record| self.recover_record(record))
-            .await;
+        let mut records = self.cloud_records().await?;
+        records.retain(|record| record.is_visible_to(caller));
+        self.recover_those_due(records).await;
         Ok(())
     }
 
     /// A last try for whatever this replica could not stop, before it exits.
     pub(crate) async fn finish_cloud(&self) {
         self.cloud.slots.all_free().await;
-        let due: Vec<_> =
-            self.cloud_records().await.unwrap_or_default().into_iter().filter(is_due).collect();
-        futures::stream::iter(due)
+        self.recover_those_due(self.cloud_records().await.unwrap_or_default()).await;
+    }
+
+    async fn recover_those_due(&self, mut records: Vec<Record>) {
+        records.retain(is_due);
+        futures::stream::iter(records)
             .for_each_concurrent(AT_ONCE_MAX, |record| self.recover_record(record))
             .await;
     }

@@ -7,6 +7,7 @@ use borrowser_shared::{
     Reason, Result, error,
     ids::{Name, RequestId},
     process::{create_private_dir, private_file},
+    sign_in,
     state_files::write,
 };
 use serde_json::json;
@@ -23,9 +24,6 @@ use crate::{
     cloud::Order,
     sandbox::{CDP_ADDRESS, SessionFolders},
 };
-
-/// `EX_NOPERM` in sysexits.h, as for `borrowser borrow`.
-const SIGNED_OUT: i32 = 77;
 
 /// Why a script is over.
 enum Over {
@@ -90,15 +88,13 @@ impl Execution<'_> {
             .await;
         pass_notices_on();
 
-        let how_to_sign_in = format!(
-            "sign in with `borrowser login {session} -- CMD` or `borrowser import {session} FILE`"
-        );
         Ok(match result {
             Ok((_, Over::Exited(exit))) => exit.stops("script", &attempt.step),
             Ok((_, Over::SignedOut(why))) => {
                 let why = if why.is_empty() { why } else { format!(" ({why})") };
                 Some(Outcome::NeedsLogin(format!(
-                    "the script found '{session}' signed out{why}; {how_to_sign_in}"
+                    "the script found '{session}' signed out{why}; {}",
+                    sign_in::advice(session)
                 )))
             }
             Ok((_, Over::BorrowEnded(Ending { cause, .. }))) | Err(Stop::Cancelled(cause)) => {
@@ -174,7 +170,7 @@ impl Execution<'_> {
             let Request { command, answer } = tokio::select! {
                 biased;
                 exit = process.exit(attempt.deadline, self.halt) => return Ok(match exit? {
-                    Exit::Status(SIGNED_OUT) => Over::SignedOut(String::new()),
+                    Exit::Status(status) if status == i32::from(sign_in::SIGNED_OUT) => Over::SignedOut(String::new()),
                     exit => Over::Exited(exit),
                 }),
                 ending = driven.loan.until_the_end(driven.lent.as_ref()) => return Ok(Over::BorrowEnded(ending)),

@@ -1,0 +1,11 @@
+//! How a dead login is reported, and how a person is told to renew it.
+
+use std::fmt::Display;
+
+/// The status with which a borrow's command or a step's script reports a sign-out: `EX_NOPERM` in
+/// sysexits.h.
+pub const SIGNED_OUT: u8 = 77;
+
+pub fn advice(session: impl Display) -> String {
+    format!("sign in with `borrowser login {session} -- CMD` or `borrowser import {session} FILE`")
+}
