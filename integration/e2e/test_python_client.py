@@ -1,0 +1,530 @@
+"""The Python client, against real servers and browsers."""
+
+import asyncio
+import json
+import os
+import signal
+import stat
+import sys
+import sysconfig
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import borrowser
+import pytest
+from borrowser import AsyncClient, Client, v1
+from borrowser._downloads import Downloads
+
+from testkit import cdp
+from testkit.browsers import attach_page
+from testkit.certificates import Authority
+from testkit.cli import Cli, binary, clean_environment
+from testkit.deployment import Fleet
+from testkit.process import run
+from testkit.python_client import client_of, user_environment
+from testkit.relay import Relay, Weather
+from testkit.runs import NEEDS_FRESH_LOGIN, Gate, GrowingFleet
+from testkit.session import Session, storage_state, unique_name
+from testkit.site.actions import sign_in
+from testkit.waiting import TIMEOUT_SECONDS, until
+
+PROJECT = Path(__file__).parents[2] / "clients/python"
+LEASE_SECONDS = 2
+
+
+@pytest.fixture
+def client(cli):
+    with client_of(cli, Client) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def brief_leases():
+    with Fleet(BORROWSER_BORROW_LEASE=f"{LEASE_SECONDS}s") as fleet:
+        yield fleet
+
+
+def visit(loan, url):
+    with cdp.connect(loan.cdp_url) as browser:
+        return browser.heading(url)
+
+
+def run_async(coroutine):
+    """Playwright's sync API may be occupying this thread's event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
+
+
+def port_of(cli):
+    return int(cli.env["BORROWSER_URL"].rpartition(":")[2])
+
+
+def shell_step(code, **fields):
+    return v1.RunStep(name="only", script=["sh", "-ec", code], **fields)
+
+
+def test_the_block_ends_with_a_durable_write_back(deployment, site):
+    session = Session.signed_in(deployment.cli, site)
+    with client_of(deployment.cli, Client) as client:
+        with client.borrow(session.name, persist=True) as loan:
+            assert visit(loan, site.url()) == "Signed in"
+            visit(loan, site.url("/set", cookie="kept=yes"))
+            assert client.get_borrow(loan.id).state == v1.BORROW_STATE_ACTIVE
+        assert client.get_session(session.name).active_version == loan.record.stored_version == 2
+
+        with client.borrow(session.name) as reader:
+            assert "kept=yes" in visit(reader, site.url("/echo"))
+        assert reader.record.outcome == v1.BORROW_OUTCOME_READ_ONLY
+
+
+def test_failed_work_is_stored_and_a_discard_or_sign_out_is_not(client, session):
+    with pytest.raises(KeyError), client.borrow(session.name, persist=True):
+        raise KeyError
+    assert session.state() == ("ready", 2)
+
+    with client.borrow(session.name, persist=True) as loan:
+        loan.discard()
+    assert session.state() == ("ready", 2)
+
+    with client.borrow(session.name, persist=True) as loan:
+        loan.signed_out()
+        assert session.state() == ("stale", 2)
+    with pytest.raises(borrowser.SessionStaleError), client.borrow(session.name):
+        pass
+
+
+def test_a_login_is_stored_only_if_its_block_succeeds(client, site):
+    name = client.create_session(unique_name("login"), site=site.url()).name
+    with pytest.raises(KeyError), client.login(name):
+        raise KeyError
+    with pytest.raises(borrowser.SessionNeedsLoginError), client.borrow(name):
+        pass
+
+    with client.login(name) as loan, attach_page(loan.cdp_url) as page:
+        sign_in(page, site.url())
+    assert [cookie["name"] for cookie in client.storage_state(name)["cookies"]] == ["account"]
+
+
+def test_a_check_reports_and_guards_a_borrow(client, session, site):
+    client.update_session(session.name, check_selector="h1")
+    assert client.check(session.name).result == v1.CHECK_RESULT_PASSED
+
+    client.update_session(session.name, check_selector="#absent")
+    with pytest.raises(borrowser.SessionStaleError), client.borrow(session.name, check=True):
+        pass
+    assert client.check(session.name).result == v1.CHECK_RESULT_FAILED
+
+
+def test_a_busy_lock_and_a_lost_write_back_raise_their_own_classes(client, session):
+    def overtaken_writer():
+        with client.borrow(session.name, persist=True) as loan:
+            with (
+                pytest.raises(borrowser.WriterBusyError, match=loan.id[:4]),
+                client.borrow(session.name, persist=True, wait=0),
+            ):
+                pass
+            client.import_state(session.name, storage_state(newer="yes"))
+            raise KeyError
+
+    with pytest.raises(borrowser.VersionConflictError) as conflict:
+        overtaken_writer()
+    assert isinstance(conflict.value.__context__, KeyError)
+    assert session.state() == ("ready", 2)
+
+
+def test_a_borrow_that_is_cut_short_says_why(client, session):
+    with pytest.raises(borrowser.BorrowEndedError) as ended, client.borrow(session.name) as loan:
+        client.end_borrow(loan.id)
+    assert ended.value.metadata == {"end_cause": "operator", "outcome": "read_only"}
+
+
+def test_each_reason_has_a_class():
+    reasons = [name.removeprefix("ERROR_REASON_") for name in v1.ErrorReason.keys()[1:]]
+    classes = [getattr(borrowser, f"{r.title().replace('_', '')}Error") for r in reasons]
+    assert [kind.reason for kind in classes] == reasons
+    assert all(issubclass(kind, borrowser.BorrowserError) and kind.__doc__ for kind in classes)
+
+
+def test_the_two_clients_offer_the_same_calls_and_every_policy_field():
+    def calls(kind):
+        return {name for name in dir(kind) if not name.startswith("_")}
+
+    assert calls(AsyncClient) == calls(Client)
+    assert calls(borrowser.AsyncLoan) == calls(borrowser.Loan)
+    policy = borrowser._options.Policy.__annotations__
+    assert set(policy) == set(v1.PolicyChange.DESCRIPTOR.fields_by_name)
+
+
+def test_sessions_import_export_and_history(client, site, tmp_path):
+    name = unique_name("session")
+    client.create_session(name, site=site.url(), keep=5, allow_hosts="sso.localhost")
+    with pytest.raises(borrowser.SessionExistsError):
+        client.create_session(name)
+    policy = client.update_session(name, exclusive=True).policy
+    assert (policy.keep, policy.exclusive, policy.allow_hosts) == (5, True, ["sso.localhost"])
+
+    # Padded to several messages.
+    (tmp_path / "in.json").write_bytes(storage_state(came="path") + b" " * (3 << 20))
+    assert client.import_state(name, tmp_path / "in.json").cookies == 1
+    client.import_state(name, json.loads(storage_state(came="dict")))
+    with pytest.raises(borrowser.VersionConflictError) as conflict:
+        client.import_state(name, storage_state(came="late"), base_version=1)
+    assert conflict.value.metadata == {"base_version": "1", "active_version": "2"}
+    with pytest.raises(borrowser.MalformedStateError):
+        client.import_state(name, b"\0 not a login")
+    with pytest.raises(borrowser.InvalidArgumentError, match="borrowser import"):
+        client.import_state(name, tmp_path)
+
+    assert client.rollback(name, 1).copy_of == 1
+    assert [version.number for version in client.list_versions(name)] == [3, 2, 1]
+    exported = tmp_path / "cookies.txt"
+    client.export(name, exported, format="cookies-txt", version=2)
+    with pytest.raises(borrowser.VersionNotFoundError):
+        client.export(name, exported, version=9)
+    assert "came\tdict" in exported.read_text()
+    assert stat.S_IMODE(exported.stat().st_mode) == 0o600
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cookies.txt", "in.json"]
+
+    client.delete_session(name)
+    with pytest.raises(borrowser.SessionNotFoundError):
+        client.get_session(name)
+
+
+def test_a_list_spans_pages(embedded):
+    with client_of(embedded.new_tenant(), Client) as client:
+        names = [client.create_session(f"s{number:03}").name for number in range(101)]
+        assert [session.name for session in client.list_sessions()] == names
+
+
+def test_a_run_parks_resumes_and_hands_over_its_output(client, session, tmp_path):
+    code = f"{NEEDS_FRESH_LOGIN}; echo copying; mkdir /work/out/deep; cp note /work/out/deep"
+    spec = v1.RunSpec(browser_session=session.name, steps=[shell_step(code)])
+    started = client.start_run(spec, {"note": b"uploaded"})
+    assert client.wait_for_run(started.id, until_parked=True).state == v1.RUN_STATE_PARKED
+    with pytest.raises(TimeoutError):
+        client.wait_for_run(started.id, timeout=0)
+
+    client.import_state(session.name, storage_state(fresh="yes"))
+    assert [each.id for each in client.approve_runs(session=session.name)] == [started.id]
+    assert client.wait_for_run(started.id, until_parked=True).state == v1.RUN_STATE_SUCCEEDED
+    assert b"copying\n" in [event.text for event in client.watch_run(started.id)]
+    assert client.list_runs(limit=1)[0].id == started.id
+
+    (saved,) = client.save_run_output(started.id, tmp_path)
+    assert (saved, saved.read_bytes()) == (tmp_path / "deep/note", b"uploaded")
+    with pytest.raises(borrowser.InvalidArgumentError, match="not empty"):
+        client.save_run_output(started.id, tmp_path)
+
+    failing = client.start_run(v1.RunSpec(steps=[shell_step("exit 3")]))
+    with pytest.raises(borrowser.StepFailedError):
+        client.wait_for_run(failing.id)
+
+
+def test_async_download_and_cancellation(cli, session, site, tmp_path):
+    async def hold(client, lent):
+        async with client.borrow(session.name, persist=True) as loan:
+            lent.set_result(loan)
+            await asyncio.Event().wait()
+
+    async def cancel(task):
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    async def main():
+        async with client_of(cli, AsyncClient) as client:
+            async with client.borrow(session.name) as loan, loan.page() as page:
+                await page.goto(site.url("/files"))
+                async with page.expect_download() as download:
+                    await page.get_by_role("link").click()
+                await (await download.value).save_as(tmp_path / "report")
+
+            lent = asyncio.Future()
+            holder = asyncio.create_task(hold(client, lent))
+            await lent
+            queued = asyncio.create_task(hold(client, asyncio.Future()))
+            await asyncio.to_thread(until, lambda: session.last_borrow()["state"] == "queued", "so")
+            await cancel(queued)
+            assert session.last_borrow()["outcome"] == "cancelled"
+            await cancel(holder)
+            assert (await client.get_session(session.name)).active_version == 2
+
+            started = await client.start_run(v1.RunSpec(steps=[shell_step("echo up; sleep 99")]))
+            waiting = asyncio.create_task(client.wait_for_run(started.id))
+            async for event in client.watch_run(started.id):
+                if event.kind == "stdout":
+                    await cancel(waiting)
+                    await client.cancel_run(started.id)
+            assert event.kind == "workflow.cancelled"
+
+    run_async(main())
+    assert (tmp_path / "report").read_bytes() == site.report
+
+
+def test_heartbeats_go_on_while_the_event_loop_is_blocked(brief_leases, site):
+    session = Session.signed_in(brief_leases.cli, site)
+
+    async def main():
+        async with client_of(session.cli, AsyncClient) as client:
+            async with client.borrow(session.name) as loan:
+                time.sleep(LEASE_SECONDS * 1.5)  # The blocking is what is tested.
+            return loan.record.end_cause
+
+    assert run_async(main()) == v1.END_CAUSE_CLIENT
+
+
+def test_streams_resume_after_a_break(fleet, site):
+    with Gate() as gate, Relay(lambda: [port_of(fleet.cli)]) as relay:
+        session = Session.signed_in(fleet.cli, site, gate.policy)
+        with client_of(fleet.cli, Client, url=f"http://127.0.0.1:{relay.port}") as client:
+            step = shell_step(f"echo before; {gate.wait}; echo after")
+            started = client.start_run(v1.RunSpec(browser_session=session.name, steps=[step]))
+            sequences = []
+            with client.borrow(session.name, persist=True) as loan:
+                for event in client.watch_run(started.id):
+                    sequences.append(event.sequence)
+                    if event.text == b"before\n":
+                        with relay.suffering(Weather.CUT):
+                            gate.open()
+    assert sequences == list(range(1, len(sequences) + 1))
+    assert event.kind == "workflow.succeeded"
+    assert loan.record.stored_version == 2
+
+
+def test_a_start_whose_answer_is_lost_makes_one_borrow(fleet, site):
+    session = Session.signed_in(fleet.cli, site)
+
+    def borrows():
+        return fleet.cli.json("borrows", "ls", "--session", session.name)
+
+    def borrow():
+        with client.borrow(session.name, persist=True) as loan:
+            return loan.id
+
+    with (
+        Relay(lambda: [port_of(fleet.cli)]) as relay,
+        client_of(fleet.cli, Client, url=f"http://127.0.0.1:{relay.port}") as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        client.get_session(session.name)
+        with relay.suffering(Weather.DEAF):
+            lent = thread.submit(borrow)
+            until(borrows, "the harness has the request")
+        lent_id = lent.result(TIMEOUT_SECONDS)
+    assert [(each["id"], each["outcome"]) for each in borrows()] == [(lent_id, "stored")]
+
+
+def test_a_queued_borrow_moves_off_a_draining_harness(site):
+    with GrowingFleet() as fleet, ThreadPoolExecutor(1) as thread:
+        ports = [port_of(fleet.cli)]
+        other = fleet.add_harness()
+        session = Session.signed_in(other, site)
+
+        def borrow():
+            with client.borrow(session.name, persist=True) as loan:
+                return loan.record.version
+
+        with (
+            Relay(lambda: ports) as relay,
+            client_of(other, Client, url=f"http://127.0.0.1:{relay.port}") as client,
+        ):
+            with session.borrow("--persist") as holder:
+                holder.wait_until_lent()
+                lent = thread.submit(borrow)
+                until(lambda: session.last_borrow()["state"] == "queued", "it is queued")
+                ports[:] = [port_of(other)]
+                fleet.harness.stop()
+            assert lent.result(TIMEOUT_SECONDS) == 2
+        listed = other.json("borrows", "ls", "--session", session.name)
+        assert sorted(each["outcome"] for each in listed) == ["cancelled", "stored", "stored"]
+
+
+def test_a_harness_that_stays_silent_is_given_up(brief_leases, site):
+    session = Session.signed_in(brief_leases.cli, site)
+    try:
+        with (
+            client_of(session.cli, Client, patience=0) as client,
+            pytest.raises(borrowser.UnavailableError) as lost,
+            client.borrow(session.name) as loan,
+        ):
+            os.kill(brief_leases.harness.pid, signal.SIGSTOP)
+    finally:
+        os.kill(brief_leases.harness.pid, signal.SIGCONT)
+    assert f"borrows show {loan.id}" in lost.value.__notes__[0]
+
+
+def test_mutual_tls_and_a_token_file(tmp_path):
+    authority = Authority(tmp_path)
+    (certificate, key), (own_certificate, own_key) = map(authority.issue, ("server", "client"))
+    with Fleet(
+        BORROWSER_TLS_CERT=certificate,
+        BORROWSER_TLS_KEY=key,
+        BORROWSER_TLS_CLIENT_CA=authority.certificate,
+        BORROWSER_CA=authority.certificate,
+        BORROWSER_CLIENT_CERT=own_certificate,
+        BORROWSER_CLIENT_KEY=own_key,
+    ) as fleet:
+        (tmp_path / "token").write_text(fleet.cli.env["BORROWSER_TOKEN"] + "\n")
+        cli = fleet.cli.with_env(BORROWSER_TOKEN=None, BORROWSER_TOKEN_FILE=str(tmp_path / "token"))
+
+        def sessions(**changes):
+            with client_of(cli.with_env(**changes), Client, patience=0) as client:
+                return client.list_sessions()
+
+        assert sessions() == []
+        for error, changes in [
+            (borrowser.UnauthenticatedError, {"BORROWSER_TOKEN_FILE": None}),
+            (borrowser.UnauthenticatedError, {"BORROWSER_TOKEN": "two\nlines"}),
+            (borrowser.UnavailableError, {"BORROWSER_CA": None}),
+            (
+                borrowser.UnavailableError,
+                {"BORROWSER_CLIENT_CERT": None, "BORROWSER_CLIENT_KEY": None},
+            ),
+            (borrowser.InvalidArgumentError, {"BORROWSER_CLIENT_KEY": None}),
+            (borrowser.InvalidArgumentError, {"BORROWSER_CA": str(tmp_path / "absent")}),
+            (borrowser.InvalidArgumentError, {"BORROWSER_URL": "localhost:1"}),
+        ]:
+            with pytest.raises(error):
+                sessions(**changes)
+
+
+def test_the_current_span_travels_as_traceparent():
+    import grpc
+    from opentelemetry import trace
+
+    seen = []
+
+    def answer(_, context):
+        seen.append(dict(context.invocation_metadata()).get("traceparent"))
+        return b""
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    handlers = {"ListSessions": grpc.unary_unary_rpc_method_handler(answer)}
+    service = grpc.method_handlers_generic_handler("borrowser.v1.SessionService", handlers)
+    server.add_generic_rpc_handlers([service])
+    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+
+    async def main():
+        async with AsyncClient(url, token="") as client:
+            await client.list_sessions()
+            sampled = trace.SpanContext(0xAB, 0xCD, False, trace.TraceFlags(1))
+            with trace.use_span(trace.NonRecordingSpan(sampled)):
+                await client.list_sessions()
+
+    try:
+        run_async(main())
+    finally:
+        server.stop(None)
+    assert seen == [None, f"00-{0xAB:032x}-{0xCD:016x}-01"]
+
+
+def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, monkeypatch):
+    allowed, elsewhere = tmp_path / "allowed", tmp_path / "elsewhere"
+    for folder in (allowed, elsewhere):
+        folder.mkdir()
+    (allowed / "link").symlink_to(elsewhere)
+    (allowed / "a.txt").write_text("old")
+    monkeypatch.chdir(allowed)
+    monkeypatch.setattr("tempfile.tempdir", str(allowed))
+    downloads, guid = Downloads(), "0a1b2c3d-0000-4000-8000-0123456789ab"
+
+    def deliver(folder, name):
+        part = {"guid": "g", "folder": str(folder), "name": name}
+        assert downloads.take(v1.DownloadPart(data=b"ne", **part)) is None
+        return downloads.take(v1.DownloadPart(data=b"w", last=True, **part)).error
+
+    for folder, name in [(allowed, "a.txt"), (allowed / "new", "b"), (elsewhere, guid)]:
+        assert deliver(folder, name) == ""
+    for folder, name in [
+        (allowed / ".ssh", "authorized_keys"),
+        (allowed, ".profile"),
+        (allowed, "../up"),
+        (allowed, "nul\0"),
+        (allowed / "absent/../..", "up"),
+        (allowed / "link", "a.txt"),
+        (elsewhere, "a.txt"),
+        (elsewhere / "absent", guid),
+    ]:
+        assert deliver(folder, name), (folder, name)
+    downloads.take(v1.DownloadPart(guid="cut", folder=str(allowed), name="half", data=b"x"))
+    downloads.abandon()
+
+    files = {
+        str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*") if p.is_file()
+    }
+    assert files == {
+        "allowed/a.txt": "old",
+        "allowed/a (1).txt": "new",
+        "allowed/new/b": "new",
+        f"elsewhere/{guid}": "new",
+    }
+
+
+def test_the_pytest_fixtures_take_one_borrow_for_each_test(cli, session, site, tmp_path):
+    (tmp_path / "test_user.py").write_text(f"""
+import pytest
+
+@pytest.mark.borrowser(persist=True)
+def test_writes(borrowser_page):
+    borrowser_page.goto({site.url("/files")!r})
+    with borrowser_page.expect_download() as download:
+        borrowser_page.get_by_role("link").click()
+    download.value.save_as({str(tmp_path / "report")!r})
+
+def test_reads(borrowser_loan):
+    assert borrowser_loan.record.version == 2
+""")
+    flags = ["--borrowser-session", session.name, "--rootdir", tmp_path]
+    assert "2 passed" in run(sys.executable, "-m", "pytest", *flags, tmp_path, env=cli.env).stdout
+    listed = cli.json("borrows", "ls", "--session", session.name)
+    assert [each["outcome"] for each in listed] == ["read_only", "stored"]
+    assert (tmp_path / "report").read_bytes() == site.report
+
+
+MAIN_JOB = """
+import sys, borrowser
+from websockets.sync.client import connect
+
+assert borrowser.__file__.startswith(sys.prefix), borrowser.__file__
+assert "grpc" not in sys.modules
+client = borrowser.Client()
+client.import_state("acme", sys.stdin.buffer.read())
+with client.borrow("acme", persist=True) as loan, connect(loan.cdp_url, proxy=None) as browser:
+    browser.send('{"id": 1, "method": "Storage.getCookies"}')
+    print(browser.recv())
+print("stored", loan.record.stored_version)
+
+import subprocess
+subprocess.run(["borrowser", "stop"], check=True)
+print("restarted", client.get_session("acme").active_version)
+"""
+
+
+def test_the_wheel_starts_the_embedded_server_and_borrows(tmp_path):
+    # This makes the sdist, and the wheel from that, so both are tested.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, PROJECT).ok()
+    (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
+    with tarfile.open(sdist) as packed:
+        assert {"LICENSE", "py.typed", "v1.pyi"} <= {Path(n).name for n in packed.getnames()}
+
+    python = tmp_path / "venv/bin/python"
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv").ok()
+    pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
+    run(*pip, "install", "--no-compile", wheel, "websockets").ok()
+    packages = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "venv"}))
+    metadata = next(packages.glob("borrowser-*/METADATA")).read_text()
+    assert "License-Expression: Apache-2.0" in metadata
+
+    # Too long for a socket's address.
+    home = {"BORROWSER_HOME": str(tmp_path / ("long name " * 12))}
+    cli = Cli([binary("borrowser")], clean_environment() | home)
+    script = [python, "-I", "-c", MAIN_JOB]
+    assert "is not on PATH" in run(*script, env=cli.env | {"PATH": ""}).stderr
+    try:
+        done = run(*script, env=user_environment(cli), stdin=storage_state(from_wheel="yes")).ok()
+    finally:
+        cli.run("stop")
+    assert all(part in done.stdout for part in ("from_wheel", "stored 2", "restarted 2"))
