@@ -1,0 +1,1 @@
+"""Borrowser's images, run with testcontainers. scripts/test-containers.sh builds them."""
