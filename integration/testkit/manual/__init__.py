@@ -1,0 +1,1 @@
+"""Running and checking the fenced blocks of the README and the docs."""
