@@ -72,7 +72,7 @@ def test_ending_the_borrow_disconnects(endpoint, session, cli):
         status, why = refusal(
             endpoint.url(session.name, persist="true", wait="0s"), endpoint.headers
         )
-        assert (status, "lock" in why) == (409, True)
+        assert (status, "WRITER_BUSY" in why) == (409, True)
 
         (held,) = (
             borrow

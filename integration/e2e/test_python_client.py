@@ -116,6 +116,9 @@ def test_a_check_reports_and_guards_a_borrow(client, session, site):
         pass
     assert client.check(session.name).result == v1.CHECK_RESULT_FAILED
 
+    with pytest.raises(borrowser.CheckFailedError), client.login(session.name):
+        pass
+
 
 def test_a_busy_lock_and_a_lost_write_back_raise_their_own_classes(client, session):
     def overtaken_writer():

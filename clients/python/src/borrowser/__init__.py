@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from borrowser._errors import BorrowEndedError as BorrowEndedError
 from borrowser._errors import BorrowserError as BorrowserError
+from borrowser._errors import CheckFailedError as CheckFailedError
 from borrowser._reasons import *  # noqa: F403
 
 if TYPE_CHECKING:

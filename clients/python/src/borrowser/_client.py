@@ -15,7 +15,7 @@ from borrowser._follower import Follower
 from borrowser._link import Link, log, request_id
 from borrowser._loan import Loan
 from borrowser._options import Limits, Policy
-from borrowser._reasons import InvalidArgumentError
+from borrowser._reasons import InvalidArgumentError, UnavailableError
 from borrowser._scope import Scope
 from borrowser._settings import Settings, StrPath
 from borrowser._status import from_failure
@@ -71,6 +71,8 @@ class Client:
             raise borrow
         if borrow.HasField("failure") and borrow.check.result != v1.CHECK_RESULT_FAILED:
             raise from_failure(borrow.failure)
+        if not borrow.HasField("check"):
+            raise UnavailableError("the check was ended before it was made; try again")
         return borrow.check
 
     def get_borrow(self, borrow_id: str) -> v1.Borrow:

@@ -23,6 +23,12 @@ class BorrowEndedError(BorrowserError):
     reason = "BORROW_ENDED"
 
 
+class CheckFailedError(BorrowserError):
+    """The state that the borrow left is not signed in. Metadata: `outcome`."""
+
+    reason = "CHECK_FAILED"
+
+
 def error_for(
     reason: str, message: str, metadata: Mapping[str, str] | None = None
 ) -> BorrowserError:

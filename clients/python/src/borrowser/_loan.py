@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from borrowser import v1
-from borrowser._errors import BorrowEndedError
+from borrowser._errors import BorrowEndedError, CheckFailedError
 from borrowser._follower import Follower
 from borrowser._link import Link
 from borrowser._status import from_failure, word
@@ -82,7 +82,8 @@ class _Loan:
         if problem is None or problem is error:
             return
         is_interrupt = not isinstance(error, Exception)
-        if error is None or not (is_interrupt or isinstance(problem, BorrowEndedError)):
+        is_aside = isinstance(problem, BorrowEndedError | CheckFailedError)
+        if error is None or not (is_interrupt or is_aside):
             raise problem
         error.add_note(str(problem))
 
@@ -94,6 +95,12 @@ class _Loan:
         if borrow.HasField("failure"):
             return from_failure(borrow.failure)
         cause, outcome = word(borrow, "end_cause"), word(borrow, "outcome")
+        if borrow.stored_version and borrow.check.result == v1.CHECK_RESULT_FAILED:
+            return CheckFailedError(
+                f"version {borrow.stored_version} of '{borrow.session}' failed its check "
+                f"({borrow.check.detail}); sign in again, or correct the session's check",
+                {"outcome": outcome},
+            )
         if cause in ("client", "unspecified"):
             return None
         why = _WHY_ENDED.get(cause, f"by {cause}")
