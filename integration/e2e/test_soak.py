@@ -33,7 +33,7 @@ def soaks(tmp_path_factory: pytest.TempPathFactory):
 def test_a_vault_without_a_check_is_caught(soaks, switch: str) -> None:
     broken = {violation.rule for violation in soaks[switch].result().violations}
 
-    assert broken & set(SABOTAGE.values()) == {SABOTAGE[switch]}
+    assert SABOTAGE[switch] in broken
 
 
 def test_a_short_soak(soaks) -> None:

@@ -10,8 +10,8 @@ from google.protobuf.duration_pb2 import Duration
 from websockets.exceptions import WebSocketException
 
 from soak import content
-from soak.client import Client
 from soak.history import Fate, Read, Report, Write
+from soak.vault_client import VaultClient
 from testkit import cdp
 from testkit.api import BorrowStream, error_of
 
@@ -44,7 +44,7 @@ def write_back(
     return Write(f"borrow {borrow.id}", start, end, fate, base, stored, mark, copy_of)
 
 
-class Borrower(Client):
+class Borrower(VaultClient):
     def borrow(self, name: str) -> None:
         persist = self.dice.random() < 0.8
         asked = v1.StartBorrow(name=name, persist=persist, wait=Duration(seconds=6))
@@ -58,6 +58,8 @@ class Borrower(Client):
             if (reason := error_of(error).reason) not in _EXCUSED:
                 self.journal.violation("error", f"{kind}: {reason}: {error.details()}")
         self.journal.operation(kind, outcome, name)
+        if outcome == "session_stale":
+            self.import_file(name)
 
     def _use(self, stream: BorrowStream, start: float) -> v1.Borrow | None:
         event = stream.wait_for("ready", "ended")

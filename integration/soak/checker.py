@@ -147,21 +147,20 @@ def _versions_have_writers(history: History, deadlines: _Deadlines) -> Iterator[
         seen[version].add(mark)
 
     fences = _Fences(history)
-    possible: dict[int | None, set[str]] = defaultdict(set)
+    possible: dict[int | None, set[str | None]] = defaultdict(set)
     for version in range(1, max([deadlines.last_version, *seen]) + 1):
         writers = acknowledged.get(version, unknown[version])
         writers = [write for write in writers if write.start <= deadlines.of(_state(version))]
+        marks = {write: {write.mark, *possible[write.copy_of]} - {None} for write in writers}
+        fitting = [write for write in writers if seen[version] <= marks[write]]
+        possible[version] = {*seen[version]} or set().union(*marks.values())
         if not writers:
             yield Violation("no writer", f"no call can have made version {version} in time")
-        unfenced = [write for write in writers if not fences.against(write, version)]
-        if writers and not unfenced:
-            fence = fences.against(writers[0], version)
-            yield Violation("fenced commit", f"{writers[0]} made version {version} after {fence}")
-        marks = {write.mark for write in unfenced or writers if write.mark}
-        marks = marks.union(*(possible[write.copy_of] for write in unfenced or writers))
-        if writers and (len(seen[version]) > 1 or not seen[version] <= marks):
-            yield Violation("content", f"version {version} held {seen[version]}, not {marks}")
-        possible[version] = seen[version] or marks
+        elif not fitting or len(seen[version]) > 1:
+            yield Violation("content", f"version {version} held {seen[version]}, after {writers}")
+        elif all(fences.against(write, version) for write in fitting):
+            fence = fences.against(fitting[0], version)
+            yield Violation("fenced commit", f"{fitting[0]} made version {version} after {fence}")
 
 
 def _staleness_was_reported(history: History, deadlines: _Deadlines) -> Iterator[Violation]:

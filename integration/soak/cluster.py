@@ -11,7 +11,7 @@ from testkit.daemons import Postgres, Redis, Service
 from testkit.deployment import new_master_key
 from testkit.relay import Relay
 
-LOCK_TTL_SECONDS = 2
+LOCK_TTL_SECONDS = 3
 # Short, so that a fault of a few seconds outlasts each.
 _LEASES = {
     "BORROWSER_LOCK_TTL": f"{LOCK_TTL_SECONDS}s",
@@ -19,7 +19,7 @@ _LEASES = {
     "BORROWSER_HARNESS_LEASE": "3s",
     "BORROWSER_RUN_LEASE": "3s",
 }
-_CALL_SECONDS = 3 * LOCK_TTL_SECONDS
+_CALL_SECONDS = 2 * LOCK_TTL_SECONDS + 2
 
 
 @dataclass(frozen=True)

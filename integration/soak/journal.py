@@ -24,6 +24,8 @@ class Journal:
         self.operations: Counter[tuple[str, str]] = Counter()
         self.faults: Counter[str] = Counter()
         self.violations: list[Violation] = []
+        self.overtime = threading.Event()
+        """The time is up, and the faults have ended."""
         self.over = threading.Event()
         self._timeline = timeline
         self._lock = threading.Lock()
@@ -42,6 +44,10 @@ class Journal:
         with self._lock:
             self.violations.append(Violation(rule, detail))
             self._note(f"VIOLATION {rule}: {detail}")
+
+    def stop(self) -> None:
+        self.over.set()
+        self.overtime.set()
 
     def _note(self, text: str) -> None:
         now = f"{datetime.now(UTC):%H:%M:%S.%f} {time.monotonic():.3f}"

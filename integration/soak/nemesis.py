@@ -20,7 +20,8 @@ _PAST_THE_TTL = (1.6 * LOCK_TTL_SECONDS, 2.2 * LOCK_TTL_SECONDS)
 _EITHER = (_BRIEF[0], _PAST_THE_TTL[1])
 # Past the ten seconds for which the services retry most things.
 _LONG, _LONG_CHANCE = (11.0, 25.0), 0.03
-_CALM = (1.0, 4.0)
+# Between two faults of a lane. The first deal is quick, since a short soak waits for its end.
+_CALM, _FIRST_CALM = (1.0, 9.0), (0.5, 3.0)
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,11 @@ def torment(lane: list[Fault], dice: random.Random, deadline: float, journal: Jo
     first_deal = True
     while True:
         for fault in dice.sample(lane, len(lane)):
-            calm, target = dice.uniform(*_CALM), dice.choice(list(fault.targets))
+            calm = dice.uniform(*(_FIRST_CALM if first_deal else _CALM))
+            target = dice.choice(list(fault.targets))
             long = not first_deal and dice.random() < _LONG_CHANCE
             seconds = dice.uniform(*(_LONG if long else fault.seconds))
-            if journal.over.wait(calm) or (not first_deal and time.monotonic() > deadline):
+            if (not first_deal and time.monotonic() + calm > deadline) or journal.over.wait(calm):
                 return
             journal.fault(fault.kind, f"{target} for {seconds:.1f}s")
             with fault.targets[target]():

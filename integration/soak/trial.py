@@ -1,6 +1,5 @@
 """One soak, from an empty folder to a verdict."""
 
-import contextlib
 import random
 import time
 import traceback
@@ -13,7 +12,7 @@ from soak import checker, nemesis, workload
 from soak.cluster import Cluster, cluster
 from soak.inspector import Inspector
 from soak.journal import Journal
-from testkit.waiting import until
+from testkit.waiting import TIMEOUT_SECONDS
 
 
 def soak(
@@ -43,27 +42,24 @@ def soak(
 
 
 def _work(fleet: Cluster, journal: Journal, seconds: float, seed: int, faults: bool) -> None:
-    loops = workload.clients(seed, fleet, journal)
+    actors = list(workload.cast(seed, fleet, journal))
     lanes = nemesis.lanes(fleet, journal) if faults else []
     deadline = time.monotonic() + seconds
     torments = [
         partial(nemesis.torment, lane, random.Random(f"{seed} lane {n}"), deadline, journal)
         for n, lane in enumerate(lanes)
     ]
-
-    def enough() -> bool:
-        return journal.over.is_set() or not any(workload.shortfalls(journal, seconds))
-
-    with ThreadPoolExecutor(len(loops) + len(torments)) as threads:
+    with ThreadPoolExecutor(len(actors) + len(torments)) as threads:
         try:
-            for loop in loops:
-                threads.submit(_guarded, journal, loop)
+            acting = [
+                threads.submit(_guarded, journal, partial(a.perform, seconds)) for a in actors
+            ]
             wait([threads.submit(_guarded, journal, torment) for torment in torments])
             journal.over.wait(deadline - time.monotonic())
-            with contextlib.suppress(TimeoutError):  # The shortfalls are reported later.
-                until(enough, "enough has got through")
+            journal.overtime.set()
+            wait(acting, TIMEOUT_SECONDS)
         finally:
-            journal.over.set()
+            journal.stop()
 
 
 def _guarded(journal: Journal, work: Callable[[], None]) -> None:
@@ -71,4 +67,4 @@ def _guarded(journal: Journal, work: Callable[[], None]) -> None:
         work()
     except Exception:
         journal.violation("broke off", traceback.format_exc())
-        journal.over.set()
+        journal.stop()

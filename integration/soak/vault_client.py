@@ -76,7 +76,8 @@ class VaultClient(Client):
 
     def oversleep(self, name: str) -> None:
         """Lets a lock lapse, and uses it once it is known to have passed on."""
-        if (lapsed := self.acquire(name)) and (granted := self.acquire(name)):
+        lapsed = self.acquire(name)
+        if lapsed and (granted := self.acquire(name) or self.acquire(name)):
             base = granted.session.active_version
             self._commit("commit by a fenced holder", name, lapsed.lease, base)
             self.release(name, granted.lease)
@@ -91,6 +92,8 @@ class VaultClient(Client):
         answer = self.call(
             "open a grant", v1.OpenBorrowResponse, opening, refusals=["SESSION_STALE"], on=vaults
         )
+        if answer.fate is Fate.REFUSED:
+            self.import_file(name)
         if answer.last is not None:
             grant = answer.last.opened
             self._saw("open a grant", answer.start, answer.end, grant.session)
