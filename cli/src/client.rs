@@ -4,13 +4,13 @@ use borrowser_proto::{
     access_service_client::AccessServiceClient, audit_service_client::AuditServiceClient,
     borrow_service_client::BorrowServiceClient, cloud_service_client::CloudServiceClient,
     harness_service_client::HarnessServiceClient, key_service_client::KeyServiceClient,
-    run_service_client::RunServiceClient, session_service_client::SessionServiceClient,
-    version_service_client::VersionServiceClient,
+    operator_service_client::OperatorServiceClient, run_service_client::RunServiceClient,
+    session_service_client::SessionServiceClient, version_service_client::VersionServiceClient,
 };
 use borrowser_shared::{
     Result,
     grpc::{ClientTls, Link},
-    process::required,
+    process::optional,
 };
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -23,7 +23,7 @@ const PAGE_SIZE_MAX: usize = 1000;
 
 #[derive(Clone)]
 pub struct Client {
-    link: Link,
+    pub link: Link,
     /// `None` for the embedded server.
     pub url: Option<String>,
     pub tls: ClientTls,
@@ -39,7 +39,7 @@ macro_rules! services {
 
 impl Client {
     pub async fn connect(tls: ClientTls) -> Result<Self> {
-        let url = required("BORROWSER_URL").ok();
+        let url = optional("BORROWSER_URL")?;
         let mut link = match &url {
             Some(url) => Link::to_url(url, &tls)?,
             #[cfg(target_os = "linux")]
@@ -50,7 +50,7 @@ impl Client {
                 "the embedded server needs Linux; set BORROWSER_URL and BORROWSER_TOKEN to use one that runs elsewhere"
             ),
         };
-        if let Ok(token) = required("BORROWSER_TOKEN") {
+        if let Some(token) = optional("BORROWSER_TOKEN")? {
             link = link.with_token(&token.into())?;
         }
         Ok(Self { link, url, tls })
@@ -76,6 +76,7 @@ impl Client {
         borrows: BorrowServiceClient,
         runs: RunServiceClient,
         cloud: CloudServiceClient,
+        operator: OperatorServiceClient,
         harness: HarnessServiceClient
     );
 }

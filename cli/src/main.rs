@@ -13,6 +13,7 @@ mod views;
 
 use std::process::ExitCode;
 
+use borrowser_shared::{process, telemetry::Program};
 use clap::Parser;
 
 fn main() -> ExitCode {
@@ -20,5 +21,11 @@ fn main() -> ExitCode {
     if let Some(status) = harness_svc::run_if_helper() {
         return status;
     }
-    borrowser_shared::process::run(commands::run(args::Args::parse()))
+    let args = args::Args::parse();
+    let program = match args.command {
+        #[cfg(target_os = "linux")]
+        args::Command::Serve(_) => Program::Server("borrowser"),
+        _ => Program::Command,
+    };
+    process::run(program, commands::run(args))
 }

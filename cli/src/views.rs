@@ -3,9 +3,10 @@
 use std::time::SystemTime;
 
 use borrowser_proto::{
-    AuditEvent, Borrow, CloudRecord, MasterKey, Run, RunEvent, Session, Tenant, Token, Version,
+    AuditEvent, Borrow, Check, CloudRecord, MasterKey, Run, RunEvent, Session, Tenant, Token,
+    Version,
 };
-use borrowser_shared::{Error, clock};
+use borrowser_shared::{Error, clock, screen};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
@@ -21,12 +22,13 @@ pub fn time(at: Option<Timestamp>) -> Option<String> {
 }
 
 /// Null for the zero or the empty text that protobuf has in place of "none".
-fn given<T: Default + PartialEq>(value: T) -> Option<T> {
+pub fn given<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }
 
 pub fn session(session: &Session) -> Value {
     let policy = session.policy.clone().unwrap_or_default();
+    let device = policy.device.unwrap_or_default();
     json!({
         "name": session.name,
         "id": session.id,
@@ -39,10 +41,28 @@ pub fn session(session: &Session) -> Value {
         "allow_hosts": policy.allow_hosts,
         "strict_hosts": policy.strict_hosts,
         "proxy": given(policy.proxy),
+        "standby": policy.standby,
+        "check_url": given(policy.check_url),
+        "check_selector": given(policy.check_selector),
+        "check_every": clock::describe(policy.check_every),
+        "last_check": session.last_check.as_ref().map(check),
+        "headed": device.headed,
+        "user_agent": given(device.user_agent),
+        "locale": given(device.locale),
+        "time_zone": given(device.time_zone),
+        "window": screen::describe(device.width, device.height),
         "created_at": time(session.create_time),
         "last_used_at": time(session.last_used_time),
         "holder": session.holder.as_ref().map(|holder| &holder.description),
     })
+}
+
+pub fn check(check: &Check) -> Value {
+    let mut value = json!({"result": word(check.result().as_str_name(), "CHECK_RESULT_"), "at": time(check.time)});
+    if !check.detail.is_empty() {
+        value["detail"] = check.detail.as_str().into();
+    }
+    value
 }
 
 pub fn version(version: &Version, active: u64) -> Value {
@@ -52,6 +72,7 @@ pub fn version(version: &Version, active: u64) -> Value {
         "format": word(version.format().as_str_name(), "FORMAT_"),
         "source": word(version.source().as_str_name(), "VERSION_SOURCE_"),
         "copy_of": given(version.copy_of),
+        "check": word(version.check().as_str_name(), "CHECK_RESULT_"),
         "created_by": version.created_by,
         "created_at": time(version.create_time),
         "borrow_id": given(version.borrow_id.as_str()),
@@ -76,6 +97,7 @@ pub fn borrow(borrow: &Borrow) -> Value {
         "stored_version": given(borrow.stored_version),
         "error_reason": failure.as_ref().map(Error::reason_name),
         "error_message": failure.as_ref().map(|failure| &failure.message),
+        "check": borrow.check.as_ref().map(check),
         "notices": borrow.notices,
         "created_at": time(borrow.create_time),
         "ended_at": time(borrow.end_time),
@@ -92,6 +114,7 @@ pub fn run(run: &Run) -> Value {
         "session": given(run.session.as_str()),
         "step": run.step,
         "attempt": run.attempt,
+        "steps": run.steps,
         "steps_done": run.steps_done,
         "park_reason": given(run.park_reason.as_str()),
         "started_by": run.started_by,

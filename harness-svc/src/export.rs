@@ -22,7 +22,6 @@ use crate::{
     Harness,
     borrow::WAIT_DEFAULT,
     browser::{Browser, Portable},
-    egress::Egress,
     runtime_dir::Workdir,
     vault::Unpacked,
 };
@@ -135,7 +134,7 @@ impl Harness {
         workdir: &Workdir,
     ) -> Result<()> {
         let _slot = self.slot_for(export).await?;
-        let browser = Browser::launch_on(self, stored, workdir, Egress::none()).await?;
+        let browser = Browser::launch_on(self, stored, workdir, &Default::default()).await?;
         let restoring = async {
             for notice in browser.restore(&stored.overlay).await? {
                 export.notice(notice).await?;
@@ -154,7 +153,7 @@ impl Harness {
             });
         };
         tokio::select! {
-            slot = self.slots.take(Instant::now() + WAIT_DEFAULT, waiting) => slot,
+            slot = self.take_slot(Instant::now() + WAIT_DEFAULT, waiting) => slot,
             gone = export.outbox.closed() => Err(gone),
         }
     }

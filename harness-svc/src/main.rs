@@ -1,15 +1,16 @@
 //! One replica of a fleet's harness.
 
-use std::{net::SocketAddr, process::ExitCode};
+use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
 use borrowser_shared::{
     Result,
     db::Db,
-    grpc::{self, ClientTls, Exposure, Link, Listener},
+    grpc::{self, ClientTls, Exposure, Link, Listener, Load},
     process,
+    telemetry::Program,
 };
 use clap::Parser;
-use harness_svc::{Backends, Harness, KeySource, Settings, VaultClient};
+use harness_svc::{Backends, Harness, KeySource, Peering, Settings, VaultClient};
 use tokio_util::sync::CancellationToken;
 
 /// Serves Borrowser's harness. BORROWSER_DATABASE_URL says where its records are,
@@ -29,6 +30,14 @@ struct Args {
     /// Where the vault is
     #[arg(long, env = "BORROWSER_VAULT_URL", value_name = "URL")]
     vault_url: String,
+    /// The name or address at which other harnesses reach this one [default: where it listens]
+    #[arg(long, env = "BORROWSER_ADVERTISE_HOST", value_name = "HOST")]
+    advertise_host: Option<String>,
+    /// How long borrows and steps get to finish after SIGTERM, before they are ended
+    #[arg(long, env = "BORROWSER_DRAIN_GRACE", default_value = "20s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    drain_grace: Duration,
+    #[command(flatten)]
+    load: Load,
     #[command(flatten)]
     vault_tls: ClientTls,
     #[command(flatten)]
@@ -38,11 +47,8 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    harness_svc::run_if_helper().unwrap_or_else(|| {
-        let args = Args::parse();
-        process::start_logging();
-        process::run(serve(args))
-    })
+    harness_svc::run_if_helper()
+        .unwrap_or_else(|| process::run(Program::Server("harness-svc"), serve(Args::parse())))
 }
 
 async fn serve(args: Args) -> Result<ExitCode> {
@@ -52,15 +58,19 @@ async fn serve(args: Args) -> Result<ExitCode> {
         vault: VaultClient::new(|| Link::to_url(&args.vault_url, &args.vault_tls), &token)?,
         db: Db::connect(&process::required("BORROWSER_DATABASE_URL")?).await?,
         key: KeySource::Inline(process::required("BORROWSER_HARNESS_KEY")?.into()),
-        embedded: false,
+        fleet: Some(Peering {
+            grpc: address,
+            host: args.advertise_host,
+            tls: args.vault_tls.clone(),
+        }),
     };
     let harness = Harness::open(backends, args.settings, &args.exposure).await?;
     let (signal, stop) = (process::stop_signal()?, CancellationToken::new());
-    let serving = grpc::serve(listener, harness.router().await?, stop.clone());
+    let serving = grpc::serve(listener, args.load.govern(harness.router()?), stop.clone());
     process::announce_ready(&format!("grpc={address} cdp={}", harness.cdp_address()));
     tokio::try_join!(serving, async {
         signal.await;
-        harness.drain().await;
+        harness.drain(args.drain_grace).await;
         stop.cancel();
         Ok(())
     })?;

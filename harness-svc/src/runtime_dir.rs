@@ -83,7 +83,16 @@ impl RuntimeDir {
     }
 
     pub fn workdir(&self, borrow: &BorrowId) -> Result<Workdir> {
-        let workdir = self.folder(borrow.as_str())?;
+        self.for_browser(borrow.as_str())
+    }
+
+    /// For a browser that has no borrow yet.
+    pub fn waiting_room(&self) -> Result<Workdir> {
+        self.for_browser(&format!("waiting/{}", BorrowId::generate()))
+    }
+
+    fn for_browser(&self, name: &str) -> Result<Workdir> {
+        let workdir = self.folder(name)?;
         create_private_dir(&workdir.profile())?;
         create_private_dir(&workdir.downloads())?;
         Ok(workdir)
@@ -120,6 +129,12 @@ impl Workdir {
     /// A place that no browser sees.
     pub fn scratch(&self) -> PathBuf {
         self.0.join("scratch")
+    }
+
+    /// Takes over the folders of a browser that runs, whose mounts follow them. Ours are empty.
+    pub fn take_over(&self, other: &Self) -> Result<()> {
+        fs::rename(other.profile(), self.profile())?;
+        Ok(fs::rename(other.downloads(), self.downloads())?)
     }
 
     pub fn check_room(&self) -> Result<()> {

@@ -16,7 +16,13 @@ pub struct Settings {
     /// How long a borrow lasts without a heartbeat from its client
     #[arg(long, env = "BORROWSER_BORROW_LEASE", default_value = "15s", value_name = "DURATION", value_parser = parse_positive)]
     pub borrow_lease: Duration,
-    /// The address for CDP clients
+    /// How many blank browsers wait to be lent, while there is room for them
+    #[arg(long, env = "BORROWSER_SPARE_BROWSERS", default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=64))]
+    pub spare_browsers: u32,
+    /// How long a check waits for its page before the result is unknown
+    #[arg(long, env = "BORROWSER_CHECK_TIMEOUT", default_value = "20s", value_name = "DURATION", value_parser = parse_positive)]
+    pub check_timeout: Duration,
+    /// The address for CDP clients and the console
     #[arg(
         long,
         env = "BORROWSER_CDP_LISTEN",

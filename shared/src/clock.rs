@@ -43,6 +43,11 @@ pub fn to_proto(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
+/// As people write it, such as `6h`.
+pub fn describe(duration: Option<prost_types::Duration>) -> Option<String> {
+    Some(humantime::format_duration(duration?.try_into().ok()?).to_string())
+}
+
 /// Reads an optional duration field, refusing one that is negative or above `max`.
 pub fn from_proto(
     field: &str,

@@ -6,7 +6,7 @@
 use std::{path::Path, time::Duration};
 
 use sqlx::{
-    Any, AnyPool, AssertSqlSafe, Executor, SqlSafeStr,
+    Any, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
     any::AnyPoolOptions,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
@@ -20,6 +20,10 @@ pub type Row = sqlx::any::AnyRow;
 const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA auto_vacuum = INCREMENTAL; \
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; \
     PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 4194304;";
+
+/// A replica that is paused or cut off in a transaction must not keep its row locks.
+const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'";
+const PING_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Db {
@@ -42,12 +46,18 @@ impl Db {
                 .max_connections(size)
                 .acquire_timeout(Duration::from_secs(if sqlite { 60 } else { 10 }))
                 .test_before_acquire(false)
+                // After a restart of the database, each dead connection would otherwise fail a call.
+                .before_acquire(move |connection, state| {
+                    Box::pin(async move {
+                        Ok(sqlite || state.idle_for < PING_AFTER || connection.ping().await.is_ok())
+                    })
+                })
                 .after_connect(move |connection, _| {
                     Box::pin(async move {
-                        if sqlite {
-                            connection.execute(SQLITE_PRAGMAS).await?;
-                        }
-                        Ok(())
+                        connection
+                            .execute(if sqlite { SQLITE_PRAGMAS } else { POSTGRES_SETTINGS })
+                            .await
+                            .map(drop)
                     })
                 })
                 .connect(url)
@@ -111,6 +121,10 @@ impl Db {
         Ok(())
     }
 
+    pub async fn ping(&self) -> Result<()> {
+        Ok(self.readers.execute("SELECT 1").await.map(drop)?)
+    }
+
     pub async fn close(&self) {
         self.readers.close().await;
         self.writers.close().await;
@@ -136,8 +150,8 @@ impl From<sqlx::Error> for Error {
         const SQLITE_FULL: &str = "13";
         const SQLITE_CORRUPT: &str = "11";
         const POSTGRES_DISK_FULL: &str = "53100";
-        /// Lost connection, rolled back to be retried, out of resources, shutting down.
-        const POSTGRES_TRANSIENT_CLASSES: [&str; 4] = ["08", "40", "53", "57"];
+        /// Lost connection, idle too long, rolled back to be retried, out of resources, stopping.
+        const POSTGRES_TRANSIENT_CLASSES: [&str; 5] = ["08", "25P03", "40", "53", "57"];
 
         let code = cause.as_database_error().and_then(|error| error.code()).unwrap_or_default();
         let transient = match &cause {

@@ -8,6 +8,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 const DOMAIN: &str = "borrowser";
+const UNREACHABLE: &str = "unreachable";
 const REASON_PREFIX: &str = "ERROR_REASON_";
 /// A status travels in headers, which proxies cap at a few KiB.
 const MESSAGE_BYTES_MAX: usize = 900;
@@ -57,6 +58,11 @@ impl Error {
         self.reason == Reason::Unavailable
     }
 
+    /// Whether nothing listens at the address, as against a server or a proxy that is busy.
+    pub fn is_unreachable(&self) -> bool {
+        self.metadata.contains_key(UNREACHABLE)
+    }
+
     /// The reason as `ErrorInfo` spells it, such as `WRITER_BUSY`.
     pub fn reason_name(&self) -> &'static str {
         self.reason.as_str_name().trim_start_matches(REASON_PREFIX)
@@ -66,7 +72,7 @@ impl Error {
         error!(DiskFull, "{whose} is full; free some space and try again")
     }
 
-    fn code(&self) -> Code {
+    pub fn code(&self) -> Code {
         use Reason::*;
         match self.reason {
             InvalidArgument | MalformedState | UnsafeArchive => Code::InvalidArgument,
@@ -85,7 +91,7 @@ impl Error {
             PositionExpired => Code::OutOfRange,
             VersionConflict | WriterBusy | LockLost | BrowserCrashed | BrowserRefused
             | HarnessLost | StepFailed | StepTimeout | StepInterrupted | Rejected
-            | ProviderFailed => Code::Aborted,
+            | ProviderFailed | WebhookFailed => Code::Aborted,
             PayloadTooLarge | DiskFull | QuotaExceeded | BrowsersBusy | ProviderNoCredit
             | ProviderRateLimited => Code::ResourceExhausted,
             DataDamaged => Code::DataLoss,
@@ -125,7 +131,19 @@ impl From<Status> for Error {
             }
             Code::OutOfRange => error!(PayloadTooLarge, "{cause}; send smaller messages"),
             _ => {
-                error!(Unavailable, "the connection failed ({cause}); check that the server is up")
+                let error = error!(
+                    Unavailable,
+                    "the connection failed ({cause}); check that the server is up"
+                );
+                let mut causes =
+                    std::iter::successors(std::error::Error::source(&status), |cause| {
+                        cause.source()
+                    });
+                if causes.any(|cause| cause.is::<tonic::ConnectError>()) {
+                    error.with(UNREACHABLE, true)
+                } else {
+                    error
+                }
             }
         }
     }

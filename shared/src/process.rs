@@ -7,15 +7,23 @@ use std::{
     process::ExitCode,
 };
 
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
-
-use crate::Result;
+use crate::{
+    Result, error,
+    telemetry::{self, Program},
+};
 
 /// Runs a program's async body, and reports its error the way every command does.
-pub fn run(body: impl Future<Output = Result<ExitCode>>) -> ExitCode {
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(body);
+pub fn run(program: Program, body: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    // A transfer that stalls holds a blocking thread, and each tenant may have dozens.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(4096).build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(async {
+            let telemetry = telemetry::start(program)?;
+            let result = body.await;
+            telemetry.flush().await;
+            result
+        });
         // A read of standard input cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_background();
         result
@@ -24,19 +32,6 @@ pub fn run(body: impl Future<Output = Result<ExitCode>>) -> ExitCode {
         let _ = writeln!(io::stderr(), "error: {error}");
         ExitCode::FAILURE
     })
-}
-
-/// Logs to stderr at the level in `BORROWSER_LOG`. Libraries stay at warnings whatever the
-/// level, because their debug output includes headers and payloads.
-pub fn start_logging() {
-    let level = std::env::var("BORROWSER_LOG").ok().and_then(|level| level.parse().ok());
-    let ours = ["borrowser", "vault_svc", "harness_svc"];
-    let targets = Targets::new()
-        .with_default(LevelFilter::WARN)
-        .with_targets(ours.map(|name| (name, level.unwrap_or(LevelFilter::INFO))));
-    let format =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(targets).init();
 }
 
 /// Tells whoever started a server that it listens. Nobody may be reading.
@@ -82,10 +77,22 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 /// A setting that comes only from the environment, because a flag would show it to every user.
 pub fn required(variable: &str) -> Result<String> {
-    let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
-    value.ok_or_else(|| {
-        crate::error!(InvalidArgument, "{variable} is not set; see docs/operations.md")
-    })
+    optional(variable)?
+        .ok_or_else(|| error!(InvalidArgument, "{variable} is not set; see docs/operations.md"))
+}
+
+/// `VARIABLE_FILE` may name a file that holds the value, as container secrets come.
+pub fn optional(variable: &str) -> Result<Option<String>> {
+    let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (None, Some(path)) = (set(variable), set(&format!("{variable}_FILE"))) else {
+        return Ok(set(variable));
+    };
+    match fs::read_to_string(&path) {
+        Ok(text) => Ok(Some(text.trim().to_owned())),
+        Err(cause) => {
+            Err(error!(InvalidArgument, "cannot read {path}, which {variable}_FILE names: {cause}"))
+        }
+    }
 }
 
 /// Replaces a file of mode 0600 atomically and durably.

@@ -4,7 +4,10 @@
 //! safe if a nonce does repeat, which suits many replicas that share a key and no counter.
 
 use aes_gcm_siv::{AeadInOut, Aes256GcmSiv, KeyInit};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::{
+    Engine,
+    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
+};
 use zeroize::Zeroizing;
 
 use crate::{
@@ -63,6 +66,15 @@ impl Key {
     /// An independent key for one purpose.
     pub fn derive(&self, purpose: &str) -> Self {
         Self(Box::new(Zeroizing::new(blake3::derive_key(purpose, self.expose()))))
+    }
+
+    /// A tag that only a holder of this key can make.
+    pub fn sign(&self, place: &Place) -> Secret {
+        URL_SAFE_NO_PAD
+            .encode(
+                blake3::keyed_hash(self.derive("borrowser 1 tags").expose(), &place.0).as_bytes(),
+            )
+            .into()
     }
 
     pub fn seal(&self, place: &Place, mut value: Vec<u8>) -> Result<Vec<u8>> {

@@ -7,5 +7,5 @@ use std::fmt::Display;
 pub const SIGNED_OUT: u8 = 77;
 
 pub fn advice(session: impl Display) -> String {
-    format!("sign in with `borrowser login {session} -- CMD` or `borrowser import {session} FILE`")
+    format!("sign in with `borrowser login {session}` or `borrowser import {session} FILE`")
 }

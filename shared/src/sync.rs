@@ -7,6 +7,8 @@ use std::{
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use tracing::Instrument;
+
 use crate::Result;
 
 /// Locks past poisoning: one task's panic should not take every other borrow with it.
@@ -24,7 +26,7 @@ pub struct Tasks {
 impl Tasks {
     /// Runs `task` until it ends or [`Tasks::stop`] is called.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(task.in_current_span()));
     }
 
     pub async fn stop(&self) {

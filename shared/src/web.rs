@@ -1,14 +1,22 @@
 //! One HTTP request, sent once: no retry, no redirect and no reused connection, so that its
 //! failure says all that can be known of whether it arrived.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::{
+        Client,
+        connect::{HttpConnector, dns::Name},
+    },
     rt::TokioExecutor,
 };
 
@@ -31,8 +39,35 @@ impl std::fmt::Display for Failure {
 }
 
 pub async fn send(request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
+    send_within(request, timeout, |_| true).await
+}
+
+/// Connects only to an address that is `allowed`, judged after the look-up.
+pub async fn send_within(
+    request: Request<Bytes>,
+    timeout: Duration,
+    allowed: impl Fn(IpAddr) -> bool,
+) -> Result<Response<Bytes>, Failure> {
     let exchange = async {
-        let response = client()?.request(request.map(Full::new)).await.map_err(|cause| {
+        let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let found = tokio::net::lookup_host((host, 0)).await;
+        let found = found.map_err(|cause| Failure::NotSent(cause.to_string()))?;
+        let addresses: Vec<SocketAddr> = found.filter(|address| allowed(address.ip())).collect();
+        if addresses.is_empty() {
+            return Err(Failure::NotSent(
+                "its address is private, and outside BORROWSER_PRIVATE_NETWORKS".into(),
+            ));
+        }
+        let mut tcp = HttpConnector::new_with_resolver(tower::service_fn(move |_: Name| {
+            std::future::ready(io::Result::Ok(addresses.clone().into_iter()))
+        }));
+        tcp.enforce_http(false);
+        let tls =
+            HttpsConnectorBuilder::new().with_tls_config(TLS.clone().map_err(Failure::NotSent)?);
+        let client = Client::builder(TokioExecutor::new())
+            .retry_canceled_requests(false)
+            .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
+        let response = client.request(request.map(Full::new)).await.map_err(|cause| {
             if cause.is_connect() {
                 Failure::NotSent(root_cause(&cause))
             } else {
@@ -52,20 +87,11 @@ pub async fn send(request: Request<Bytes>, timeout: Duration) -> Result<Response
     tokio::time::timeout(timeout, exchange).await.unwrap_or_else(late)
 }
 
-fn client() -> Result<Client<HttpsConnector<HttpConnector>, Full<Bytes>>, Failure> {
-    static ROOTS: OnceLock<rustls::RootCertStore> = OnceLock::new();
-    let roots = ROOTS.get_or_init(|| {
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        roots
-    });
-    let tls = rustls::ClientConfig::builder_with_provider(crypto_provider())
-        .with_safe_default_protocol_versions();
-    let tls = tls
-        .map_err(|cause| Failure::NotSent(cause.to_string()))?
-        .with_root_certificates(roots.clone())
-        .with_no_client_auth();
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
-    Ok(Client::builder(TokioExecutor::new()).retry_canceled_requests(false).build(connector))
-}
+pub(crate) static TLS: LazyLock<Result<rustls::ClientConfig, String>> = LazyLock::new(|| {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let builder = rustls::ClientConfig::builder_with_provider(crypto_provider());
+    let builder =
+        builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+});

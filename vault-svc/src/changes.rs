@@ -13,31 +13,41 @@ use borrowser_shared::{
     clock,
     db::{Row, Transaction},
     fail,
-    grpc::Outbox,
-    ids::{Name, TenantId, Version},
+    grpc::{KEEP_ALIVE, Outbox},
+    ids::{Name, Version},
 };
 use sqlx::Row as _;
+use tokio::time::Instant;
 
 use crate::{Vault, sessions::Session};
 
-/// Also bounds the delay when a wake-up is lost.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+/// Bounds the delay when a wake-up is lost, or the watcher's token is revoked.
+const RECHECK_TICKS: u32 = 5;
+/// Between looks, so that a burst of commits costs one.
+const PAUSE: Duration = Duration::from_millis(25);
 const BATCH: i64 = 500;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    /// Of the pointer or the status.
+    State,
+    Policy,
+    Removal,
+}
 
 /// Call this with the session's row locked, and [`crate::lock::Turns::announce_change`] after
 /// the commit.
-pub async fn record(tx: &mut Transaction, session: &Session, removed: bool) -> Result<()> {
+pub async fn record(tx: &mut Transaction, session: &Session, change: Change) -> Result<()> {
     sqlx::query(
-        "INSERT INTO changes (tenant_id, session_id, name, status, active_version, removed, at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        "INSERT INTO changes (tenant_id, session_id, name, status, active_version, removed, at, policy_only)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
     )
     .bind(&session.tenant)
     .bind(&session.id)
     .bind(&session.name)
     .bind(session.status as i64)
     .bind(session.active)
-    .bind(i64::from(removed))
-    .bind(clock::now())
+    .bind(i64::from(change == Change::Removal)).bind(clock::now()).bind(i64::from(change == Change::Policy))
     .execute(&mut **tx)
     .await?;
     Ok(())
@@ -63,6 +73,7 @@ impl Vault {
             fail!(PositionExpired, "this store never gave that position; list and watch afresh");
         }
         outbox.send(at(position, None)).await?;
+        let mut spoke = Instant::now();
         loop {
             self.vouched(&caller.voucher).await?;
             let rows = self.changes_after(position).await?;
@@ -70,17 +81,24 @@ impl Vault {
                 position = row.try_get("position")?;
                 let change = to_proto(row)?;
                 let visible = caller.role == Role::Harness
-                    || (row.try_get::<TenantId, _>("tenant_id")? == caller.tenant
+                    || (change.tenant_id == caller.tenant.as_str()
+                        && row.try_get::<i64, _>("policy_only")? == 0
                         && caller.covers(&change.name));
                 if visible && only.as_ref().is_none_or(|name| name.as_str() == change.name) {
                     outbox.send(at(position, Some(change))).await?;
                 }
             }
             if rows.len() < BATCH as usize {
-                tokio::select! {
-                    _ = changed.changed() => {}
-                    () = tokio::time::sleep(KEEP_ALIVE) => outbox.send(at(position, None)).await?,
-                    _ = outbox.closed() => return Ok(()),
+                tokio::time::sleep(PAUSE).await;
+                for _ in 0..RECHECK_TICKS {
+                    tokio::select! {
+                            biased;
+                    () = tokio::time::sleep_until(spoke + KEEP_ALIVE) => {}
+                    _ = changed.changed() => break,
+                            _ = outbox.closed() => return Ok(()),
+                        }
+                    outbox.send(at(position, None)).await?;
+                    spoke = Instant::now();
                 }
                 self.position_changes().await?;
             }
@@ -159,6 +177,7 @@ fn to_proto(row: &Row) -> Result<SessionChange> {
     Ok(SessionChange {
         session_id: row.try_get("session_id")?,
         name: row.try_get("name")?,
+        tenant_id: row.try_get("tenant_id")?,
         status: row.try_get::<i64, _>("status")? as i32,
         active_version: row.try_get::<Version, _>("active_version")?.get(),
         removed: row.try_get::<i64, _>("removed")? != 0,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use borrowser_proto::{BorrowGrant, OpenBorrowRequest, Purpose, Role, SessionStatus};
+use borrowser_proto::{BorrowGrant, CheckResult, OpenBorrowRequest, Purpose, Role, SessionStatus};
 use borrowser_shared::{
     Error, Result,
     auth::Caller,
@@ -17,9 +17,11 @@ use sqlx::Row;
 use crate::{
     Vault,
     audit::{Actor, Event},
-    changes, janitor,
+    changes::{self, Change},
+    janitor,
     lock::{Granted, Waiting},
     sessions::Session,
+    upkeep,
 };
 
 /// A borrow that its caller may open.
@@ -51,7 +53,15 @@ impl Vault {
         let purpose = request.purpose();
         let caller = self.vouched(&request.voucher.into()).await?;
         match purpose {
-            Purpose::Unspecified => caller.require_role(Role::Borrower, "borrowing")?,
+            Purpose::Unspecified if upkeep::is_upkeep(&caller) => {
+                fail!(PermissionDenied, "upkeep is only for checks and standbys")
+            }
+            Purpose::Standby if !upkeep::is_upkeep(&caller) => {
+                fail!(PermissionDenied, "a standby is launched only by a session's policy")
+            }
+            Purpose::Unspecified | Purpose::Check | Purpose::Standby => {
+                caller.require_role(Role::Borrower, "borrowing")?
+            }
             Purpose::Login | Purpose::Export => {
                 caller.require_role(Role::Operator, "signing in or exporting")?
             }
@@ -59,8 +69,8 @@ impl Vault {
         let session = self.session(&caller, &request.name).await?;
         let persists = match purpose {
             Purpose::Unspecified => request.persist || session.policy.exclusive,
-            Purpose::Login => true,
-            Purpose::Export => false,
+            Purpose::Login | Purpose::Check => true,
+            Purpose::Export | Purpose::Standby => false,
         };
         let loan = Loan {
             id: BorrowId::parse(&request.borrow_id)?,
@@ -105,10 +115,12 @@ impl Vault {
             // The token may have been revoked during the wait.
             self.vouched(&loan.caller.voucher).await?;
         }
+        let is_offline = matches!(loan.purpose, Purpose::Export | Purpose::Standby);
+        let is_used = !is_offline && !upkeep::is_upkeep(&loan.caller);
         let (grant, mut tx) = (Secret::generate("brwg_"), self.db.begin().await?);
         let used = sqlx::query("UPDATE sessions SET last_used_at = COALESCE($2, last_used_at) WHERE id = $1 RETURNING *")
             .bind(&loan.session)
-            .bind((loan.purpose != Purpose::Export).then(clock::now));
+            .bind(is_used.then(clock::now));
         let session = Session::still_there(used.fetch_optional(&mut *tx).await?)?;
         let version = loan.version_of(&session)?;
         self.pin(&mut tx, &loan.id, &session, version, loan.lifetime).await?;
@@ -127,12 +139,13 @@ impl Vault {
         .await?;
         let limit = sqlx::query_scalar("SELECT max_browsers FROM tenants WHERE id = $1");
         let max_browsers: i64 = limit.bind(&session.tenant).fetch_one(&mut *tx).await?;
-        let proxy_url =
-            if loan.purpose == Purpose::Export { String::new() } else { self.proxy_url(&session)? };
+        let proxy_url = if is_offline { String::new() } else { self.proxy_url(&session)? };
         let action = match loan.purpose {
             Purpose::Unspecified => "borrow",
             Purpose::Login => "login.open",
             Purpose::Export => "export",
+            Purpose::Check => "check.open",
+            Purpose::Standby => "standby",
         };
         let event = Event::new(&loan.caller, action).on(&session.name, version);
         event.detail(loan.id.as_str()).record(&mut *tx).await?;
@@ -180,19 +193,24 @@ impl Vault {
     }
 
     /// A report about one version never marks another.
-    pub(crate) async fn report_signed_out(&self, grant: Secret) -> Result<()> {
+    pub(crate) async fn report_signed_out(&self, grant: Secret, by_check: bool) -> Result<()> {
         let grant = self.grant_of(grant).await?;
         let mut tx = self.db.begin().await?;
-        let mark = sqlx::query("UPDATE sessions SET status = $3 WHERE id = $1 AND active_version = $2 AND status = $4 RETURNING *")
-            .bind(&grant.session.id)
-            .bind(grant.version)
-            .bind(SessionStatus::Stale as i64)
-            .bind(SessionStatus::Ready as i64);
-        let Some(row) = mark.fetch_optional(&mut *tx).await? else { return Ok(()) };
-        let session = Session::from_row(&row)?;
-        changes::record(&mut tx, &session, false).await?;
-        let event = Event::new(grant.borrower, "stale").on(&session.name, grant.version);
-        event.detail(grant.borrow.as_str()).record(&mut *tx).await?;
+        let mut session = Session::lock(&mut tx, &grant.session.id).await?;
+        if session.active != grant.version {
+            return Ok(());
+        }
+        if by_check {
+            upkeep::note_check(&mut tx, &session, CheckResult::Failed).await?;
+        }
+        if session.status == SessionStatus::Ready {
+            session.status = SessionStatus::Stale;
+            let mark = sqlx::query("UPDATE sessions SET status = $2 WHERE id = $1");
+            mark.bind(&session.id).bind(session.status as i64).execute(&mut *tx).await?;
+            changes::record(&mut tx, &session, Change::State).await?;
+            let event = Event::new(grant.borrower, "stale").on(&session.name, grant.version);
+            event.detail(grant.borrow.as_str()).record(&mut *tx).await?;
+        }
         tx.commit().await?;
         self.turns.announce_change();
         Ok(())
@@ -221,7 +239,10 @@ impl Loan {
         match self.purpose {
             Purpose::Export => version_to_read(session, self.version),
             Purpose::Login => Ok(session.active),
-            Purpose::Unspecified => check_ready(session).map(|()| session.active),
+            Purpose::Check => version_to_read(session, Version::NONE),
+            Purpose::Unspecified | Purpose::Standby => {
+                check_ready(session).map(|()| session.active)
+            }
         }
     }
 }
@@ -230,13 +251,13 @@ pub fn check_ready(session: &Session) -> Result<()> {
     let (name, version) = (&session.name, session.active);
     match session.status {
         SessionStatus::Ready => Ok(()),
-        SessionStatus::Stale => {
-            fail!(
-                SessionStale,
-                "version {version} of '{name}' was reported as signed out; {}",
-                sign_in::advice(&session.name)
-            )
-        }
+        SessionStatus::Stale => Err(error!(
+            SessionStale,
+            "version {version} of '{name}' was reported as signed out; {}",
+            sign_in::advice(&session.name)
+        )
+        .with("session_id", &session.id)
+        .with("version", version)),
         _ => Err(needs_login(session)),
     }
 }
@@ -257,4 +278,6 @@ fn needs_login(session: &Session) -> Error {
         session.name,
         sign_in::advice(&session.name)
     )
+    .with("session_id", &session.id)
+    .with("version", session.active)
 }

@@ -12,14 +12,23 @@ mod janitor;
 mod keys;
 mod lending;
 pub mod lock;
+mod metrics;
 mod sessions;
 mod settings;
 mod store;
+mod upkeep;
 mod versions;
 
 use std::{ops::Deref, sync::Arc};
 
-use borrowser_shared::{Result, budget::Budget, db::Db, sync::Tasks};
+use borrowser_shared::{
+    Result,
+    budget::Budget,
+    db::Db,
+    grpc::Health,
+    shares::{Shares, Transfers},
+    sync::Tasks,
+};
 use tokio::sync::Notify;
 
 pub use self::{
@@ -30,8 +39,11 @@ pub use self::{
 };
 use self::{keys::Ring, lock::Turns};
 
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_vault.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/0001_vault.sql"), include_str!("../migrations/0002_checks.sql")];
 const BUDGET_BYTES: u32 = 64 << 20;
+/// For each tenant. Others wait.
+const STATE_FILES_AT_ONCE: usize = 4;
 
 /// What a vault runs on.
 pub struct Backends {
@@ -55,7 +67,11 @@ pub struct Replica {
     settings: Settings,
     budget: Budget,
     tasks: Tasks,
+    transfers: Transfers,
+    /// A state file is held whole while it arrives.
+    state_files: Shares,
     prune_soon: Notify,
+    health: Health,
 }
 
 impl Deref for Vault {
@@ -79,10 +95,25 @@ impl Vault {
             settings,
             budget: Budget::new(BUDGET_BYTES),
             tasks: Tasks::default(),
+            transfers: Transfers::default(),
+            state_files: Shares::new(STATE_FILES_AT_ONCE),
             prune_soon: Notify::new(),
+            health: Health::new(SERVICES).await,
         }));
         vault.tasks.spawn(vault.clone().keep_house());
+        vault.tasks.spawn(vault.clone().read_gauges());
+        let probed = vault.clone();
+        vault.tasks.spawn(vault.health.clone().follow(move || probed.clone().ping()));
         Ok(vault)
+    }
+
+    /// Tells proxies to send no more calls.
+    pub async fn drain(&self) {
+        self.health.drain().await;
+    }
+
+    async fn ping(self) -> Result<()> {
+        tokio::try_join!(self.db.ping(), self.turns.ping()).map(drop)
     }
 
     /// Ends every stream and background task. Held locks stay, for their holders to resume.

@@ -7,8 +7,9 @@ use borrowser_shared::{
     Result,
     db::Db,
     error, fail,
-    grpc::{self, Exposure, Listener},
+    grpc::{self, Exposure, Listener, Load},
     process,
+    telemetry::Program,
 };
 use clap::{Parser, Subcommand, ValueEnum};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +36,8 @@ struct Args {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
     exposure: Exposure,
 }
 
@@ -57,8 +60,7 @@ enum FirstRole {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    process::start_logging();
-    process::run(async {
+    process::run(Program::Server("vault-svc"), async {
         match args.command {
             None => serve(args).await?,
             Some(Command::Keygen) => println!("{}", vault_svc::new_key_line().expose()),
@@ -76,7 +78,7 @@ fn main() -> ExitCode {
 }
 
 async fn serve(args: Args) -> Result<()> {
-    let keys = match (args.master_key_file, process::required("BORROWSER_MASTER_KEYS").ok()) {
+    let keys = match (args.master_key_file, process::optional("BORROWSER_MASTER_KEYS")?) {
         (Some(path), None) => KeySource::File(path),
         (None, Some(keys)) => KeySource::Inline(keys.into()),
         (Some(_), Some(_)) => {
@@ -102,10 +104,11 @@ async fn serve(args: Args) -> Result<()> {
     };
     let vault = Vault::open(backends, args.settings).await?;
     let (signal, stop) = (process::stop_signal()?, CancellationToken::new());
-    let serving = grpc::serve(listener, vault.router().await?, stop.clone());
+    let serving = grpc::serve(listener, args.load.govern(vault.router()?), stop.clone());
     process::announce_ready(&format!("grpc={address}"));
     tokio::try_join!(serving, async {
         signal.await;
+        vault.drain().await;
         stop.cancel();
         Ok(())
     })?;

@@ -113,3 +113,15 @@ pub struct AuditArgs {
     #[arg(long, value_name = "N", default_value_t = 100)]
     pub limit: usize,
 }
+
+#[derive(Subcommand)]
+pub enum WebhookCommand {
+    /// Send the tenant's notices to URL, and print a new signing secret; - reads it from stdin
+    Set { url: String },
+    /// Show where they go, and how many have not been taken
+    Show,
+    /// Send a notice now, and fail unless it is taken
+    Test,
+    /// Send no more, and drop those that are queued
+    Rm,
+}

@@ -3,7 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use borrowser_proto::{CloudOptions, Provider};
-use borrowser_shared::clock::{self, parse_positive};
+use borrowser_shared::{
+    clock::{self, parse_positive},
+    screen,
+};
 use clap::{Subcommand, ValueEnum};
 
 #[derive(Clone, Copy, ValueEnum, serde::Deserialize)]
@@ -41,7 +44,7 @@ pub struct CloudArgs {
     #[arg(long, value_name = "CODE")]
     proxy_country: Option<String>,
     /// Such as 1280x800
-    #[arg(long, value_name = "WxH", value_parser = parse_screen)]
+    #[arg(long, value_name = "WxH", value_parser = screen::parse)]
     screen: Option<(u32, u32)>,
     /// When the provider itself stops the browser [default: 15m, or the lifetime and 1m]
     #[arg(long, value_name = "DURATION", value_parser = parse_positive)]
@@ -64,13 +67,6 @@ impl From<CloudArgs> for CloudOptions {
             extra_json: args.provider_option.into_iter().collect(),
         }
     }
-}
-
-fn parse_screen(text: &str) -> Result<(u32, u32), &'static str> {
-    let size = text
-        .split_once(['x', 'X'])
-        .and_then(|(width, height)| width.parse().ok().zip(height.parse().ok()));
-    size.ok_or("give a width and a height, such as 1280x800")
 }
 
 fn parse_option(text: &str) -> Result<(String, String), &'static str> {

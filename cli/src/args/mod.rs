@@ -12,7 +12,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use humantime::parse_duration;
 
 pub use self::{
-    admin::{AuditArgs, KeyCommand, TenantArgs, TenantCommand, TokenCommand},
+    admin::{AuditArgs, KeyCommand, TenantArgs, TenantCommand, TokenCommand, WebhookCommand},
     cloud::{CloudArgs, CloudCommand, CloudKeyCommand, ProviderArg},
     policy::PolicyArgs,
 };
@@ -48,6 +48,8 @@ pub enum Command {
     /// Stop the embedded server, once its borrows have written back
     #[cfg(target_os = "linux")]
     Stop,
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Client(Box<ClientCommand>),
 }
@@ -69,13 +71,43 @@ pub enum ClientCommand {
         #[command(flatten)]
         policy: PolicyArgs,
     },
-    /// Let CMD sign in through $CDP_URL; the login is saved if CMD exits with 0
+    /// Sign in by hand in a login window, or let CMD do it through $CDP_URL and exit with 0
     Login {
+        name: String,
+        /// Print a link with which somebody else can sign in once, and return
+        #[arg(long, conflicts_with_all = ["command", "wait", "idle_timeout", "max_lifetime"])]
+        link: bool,
+        /// How long the link can be opened for [default: 15m]
+        #[arg(long, value_name = "DURATION", value_parser = parse_positive, requires = "link")]
+        expires: Option<Duration>,
+        /// Only print the window's address
+        #[arg(long, conflicts_with = "command")]
+        no_open: bool,
+        #[command(flatten)]
+        limits: Limits,
+        #[arg(last = true, value_name = "CMD", help_heading = "Command")]
+        command: Vec<OsString>,
+    },
+    /// Say whether a login works; the status is 0 if so, 77 if not, and 1 if it cannot be told
+    Check {
         name: String,
         #[command(flatten)]
         limits: Limits,
-        #[arg(last = true, required = true, value_name = "CMD", help_heading = "Command")]
-        command: Vec<OsString>,
+    },
+    /// Open the console, signed in
+    Console {
+        /// Only print the link
+        #[arg(long)]
+        no_open: bool,
+    },
+    /// Say where notices of dead logins, parked or failed runs and cloud trouble go
+    #[command(subcommand)]
+    Webhook(WebhookCommand),
+    /// Exit with 0 if the server is ready
+    Health {
+        /// If it is running at all
+        #[arg(long)]
+        live: bool,
     },
     /// Store a login from a file, a profile folder or a running browser
     Import(ImportArgs),
@@ -97,6 +129,9 @@ pub enum ClientCommand {
         /// Take the writer lock and store the browser's state afterwards, even if CMD fails
         #[arg(long)]
         persist: bool,
+        /// Check the login first, and exit with 77 without running CMD if that fails
+        #[arg(long)]
+        check: bool,
         #[command(flatten)]
         limits: Limits,
         #[arg(last = true, required = true, value_name = "CMD", help_heading = "Command")]

@@ -18,6 +18,7 @@ pub async fn run(client: &Client, output: Output, command: BorrowsCommand) -> Re
                     session: session.clone().unwrap_or_default(),
                     page_size,
                     page_token,
+                    live_only: false,
                 };
                 let page = client.borrows().list_borrows(request).await?.into_inner();
                 Ok((page.borrows, page.next_page_token))

@@ -23,6 +23,9 @@ pub async fn run(client: &Client, output: Output) -> Result<()> {
         "sandboxed": found.sandboxed,
         "profiles_in_memory": found.runtime_on_tmpfs,
         "max_browsers": found.max_browsers,
+        "standbys": found.standbys,
+        "spares": found.spares,
+        "web_url": found.web_url,
     }));
     if !found.sandboxed {
         output::note(

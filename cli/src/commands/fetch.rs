@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use borrowser_proto::{StartBorrow, Verdict};
+use borrowser_proto::{CheckResult, StartBorrow, Verdict};
 use borrowser_shared::{
     Result,
     cdp::{Cdp, Socket},
@@ -62,8 +62,13 @@ pub async fn run(
             output::note(format_args!("the site answered with status {status}"));
         }
     }
-    loan.finish(Verdict::Keep).await?;
-    fetched.map_or_else(|status| Ok(status.into()), |page| page.map(|_| ExitCode::SUCCESS))
+    let failed_check = loan
+        .finish(Verdict::Keep)
+        .await?
+        .check
+        .is_some_and(|check| check.result() == CheckResult::Failed);
+    fetched
+        .map_or_else(|status| Ok(status.into()), |page| page.map(|_| u8::from(failed_check).into()))
 }
 
 async fn visit(cdp: &Cdp, url: &str, screenshot: Option<Destination>) -> Result<Value> {

@@ -28,6 +28,7 @@ pub async fn list(client: &Client, output: Output, name: String) -> Result<()> {
         "created_at",
         "created_by",
         "source",
+        "check",
         "format",
         "size_bytes",
         "added_bytes",

@@ -2,17 +2,22 @@
 
 mod admin;
 mod borrows;
+mod check;
 mod cloud;
 mod doctor;
 mod export;
 mod fetch;
 mod history;
+mod login;
 mod sessions;
+mod webhook;
 
 use std::process::ExitCode;
 
 use borrowser_proto::StartBorrow;
-use borrowser_shared::Result;
+use borrowser_shared::{Result, grpc};
+use clap::CommandFactory;
+use tracing::Instrument;
 
 use crate::{
     args::{Args, ClientCommand, Command},
@@ -35,22 +40,51 @@ pub async fn run(args: Args) -> Result<ExitCode> {
                 if stopped { "stopped" } else { "no server is running" },
             );
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "borrowser", &mut script);
+            crate::output::print(String::from_utf8_lossy(&script));
+        }
         Command::Client(command) => {
-            return call(&Client::connect(args.tls).await?, output, *command).await;
+            let client = Client::connect(args.tls).await?;
+            return call(&client, output, *command).instrument(command_span()).await;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// The root of a command's trace, unless whoever ran it has one in `TRACEPARENT`.
+fn command_span() -> tracing::Span {
+    let span = tracing::info_span!("borrowser", otel.kind = "client");
+    let parent = std::env::var("TRACEPARENT").ok().and_then(|parent| parent.parse().ok());
+    let headers = parent.map(|parent| (http::HeaderName::from_static("traceparent"), parent));
+    borrowser_shared::telemetry::join(&span, &headers.into_iter().collect());
+    span
+}
+
 async fn call(client: &Client, output: Output, command: ClientCommand) -> Result<ExitCode> {
     use ClientCommand::*;
     match command {
-        Login { name, limits, command } => {
+        Login { name, link: true, expires, limits, .. } => {
+            login::link(client, output, name, expires, limits).await
+        }
+        Login { name, no_open, limits, command, .. } if command.is_empty() => {
+            return login::window(client, output, loan::terms(name, &limits), no_open).await;
+        }
+        Check { name, limits } => {
+            return check::run(client, output, loan::terms(name, &limits)).await;
+        }
+        Console { no_open } => login::console(client, output, no_open).await,
+        Webhook(command) => webhook::run(client, output, command).await,
+        Health { live } => grpc::probe(client.link.clone(), live)
+            .await
+            .map(|()| output.say(&serde_json::json!({"ok": true}), "ok")),
+        Login { name, limits, command, .. } => {
             let terms = StartBorrow { login: true, ..loan::terms(name, &limits) };
             return loan::run_with_browser(client, terms, &command).await;
         }
-        Borrow { name, persist, limits, command } => {
-            let terms = StartBorrow { persist, ..loan::terms(name, &limits) };
+        Borrow { name, persist, check, limits, command } => {
+            let terms = StartBorrow { persist, check, ..loan::terms(name, &limits) };
             return loan::run_with_browser(client, terms, &command).await;
         }
         Fetch { name, url, persist, screenshot, limits } => {

@@ -57,7 +57,7 @@ pub async fn list(client: &Client, output: Output) -> Result<()> {
     let sessions = pages(usize::MAX, async |page_size, page_token| {
         let page = client
             .sessions()
-            .list_sessions(ListSessionsRequest { page_size, page_token })
+            .list_sessions(ListSessionsRequest { page_size, page_token, not_ready_only: false })
             .await?
             .into_inner();
         Ok((page.sessions, page.next_page_token))

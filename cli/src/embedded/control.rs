@@ -31,6 +31,7 @@ pub async fn connect() -> Result<Link> {
     let mut server = tokio::process::Command::new(std::env::current_exe()?)
         .args(["serve", "--background"])
         .env_remove("BORROWSER_TOKEN")
+        .env_remove("BORROWSER_TOKEN_FILE")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(log)

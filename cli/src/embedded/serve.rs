@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::Write,
     net::SocketAddr,
+    path::Path,
     time::Duration,
 };
 
@@ -18,7 +19,7 @@ use borrowser_shared::{
     clock::parse_positive,
     db::Db,
     fail,
-    grpc::{self, Exposure, Link, Listener},
+    grpc::{self, Exposure, Link, Listener, Load},
     process,
     secret::Secret,
 };
@@ -49,11 +50,12 @@ pub struct ServeArgs {
     #[command(flatten)]
     harness: harness_svc::Settings,
     #[command(flatten)]
+    load: Load,
+    #[command(flatten)]
     exposure: Exposure,
 }
 
 pub async fn serve(args: ServeArgs) -> Result<()> {
-    process::start_logging();
     let background = args.background;
     if background {
         rustix::process::setsid().map_err(std::io::Error::from)?;
@@ -78,7 +80,7 @@ async fn run(args: ServeArgs) -> Result<()> {
     let tokens = LocalTokens::generate();
     let (vault, harness) = open_services(&home, &args, &tokens).await?;
     let calls = Calls::default();
-    let router = calls.count(harness.router().await?);
+    let router = calls.count(args.load.govern(harness.router()?));
 
     let socket = home.socket()?;
     let _ = fs::remove_file(&socket);
@@ -102,7 +104,7 @@ async fn run(args: ServeArgs) -> Result<()> {
             () = signal => {}
             () = calls.idle_for(args.idle_exit, &harness), if args.background => {}
         }
-        harness.drain().await;
+        harness.drain(Duration::ZERO).await;
         let _ = fs::remove_file(&socket);
         stop.cancel();
         Ok(())
@@ -127,14 +129,33 @@ async fn open_services(
         local_tokens: Some(tokens.clone()),
     };
     let vault = Vault::open(backends, args.vault.clone()).await?;
-    let link = Link::in_process(vault.router().await?);
+    let link = Link::in_process(vault.router()?);
     let backends = harness_svc::Backends {
         db: Db::open_file(&home.file("harness.db")).await?,
         vault: VaultClient::new(|| Ok(link.clone()), &tokens.harness)?,
         key: harness_svc::KeySource::ManagedFile(home.file("harness.key")),
-        embedded: true,
+        fleet: None,
     };
-    Ok((vault, Harness::open(backends, args.harness.clone(), &args.exposure).await?))
+    let mut settings = args.harness.clone();
+    let port_file = home.file("web.port");
+    if settings.cdp_listen.port() == 0
+        && let Some(port) = last_port(&port_file, settings.cdp_listen)
+    {
+        settings.cdp_listen.set_port(port);
+    }
+    let harness = Harness::open(backends, settings, &args.exposure).await?;
+    // On a full disk the server still serves.
+    let _ = process::replace_private_file(
+        &port_file,
+        harness.cdp_address().port().to_string().as_bytes(),
+    );
+    Ok((vault, harness))
+}
+
+/// The web port of the last server, if it is free, so that the links in its notices still work.
+fn last_port(file: &Path, mut address: SocketAddr) -> Option<u16> {
+    address.set_port(fs::read_to_string(file).ok()?.parse().ok()?);
+    std::net::TcpListener::bind(address).ok().map(|_| address.port())
 }
 
 /// Becomes the home's only server. One that was started in the background waits out a server

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use borrowser_proto::{EndCause, StartBorrow, Verdict};
-use borrowser_shared::{Result, sign_in::SIGNED_OUT};
+use borrowser_proto::{StartBorrow, Verdict};
+use borrowser_shared::{Reason, Result, sign_in::SIGNED_OUT};
 use tokio::process::{Child, Command};
 
 pub use self::signals::Signals;
@@ -24,7 +24,7 @@ pub async fn run_with_browser(
     terms: StartBorrow,
     command: &[OsString],
 ) -> Result<ExitCode> {
-    let (login, mut signals) = (terms.login, Signals::catch()?);
+    let (login, check, mut signals) = (terms.login, terms.check, Signals::catch()?);
     let mut loan = Loan::start(client, StartBorrow { deliver_downloads: true, ..terms });
     let ready = tokio::select! {
         ready = loan.ready() => ready.ok_or(1),
@@ -44,7 +44,15 @@ pub async fn run_with_browser(
     });
     let mut child = match spawned {
         Ok(child) => child,
-        Err(status) => return loan.finish(Verdict::Discard).await.map(|_| status.into()),
+        Err(status) => {
+            return match loan.finish(Verdict::Discard).await {
+                Err(error) if check && error.reason == Reason::SessionStale => {
+                    output::status(format_args!("error: {error}"));
+                    Ok(SIGNED_OUT.into())
+                }
+                finished => finished.map(|_| status.into()),
+            };
+        }
     };
 
     let status = exit_status(supervise(&mut child, &loan, &mut signals).await?);
@@ -63,7 +71,7 @@ pub async fn run_with_browser(
         }
     };
     match finished {
-        Ok(borrow) if borrow.end_cause() == EndCause::Client => Ok(status.into()),
+        Ok(borrow) if Loan::left_a_good_login(&borrow) => Ok(status.into()),
         Ok(_) => Ok(status.max(1).into()),
         Err(error) => {
             output::status(format_args!("error: {error}"));

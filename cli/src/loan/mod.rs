@@ -3,10 +3,14 @@
 mod child;
 mod stream;
 
-use borrowser_proto::{Borrow, BorrowOutcome, BorrowReady, EndCause, StartBorrow, Verdict};
+use borrowser_proto::{
+    Borrow, BorrowOutcome, BorrowReady, CheckResult, EndCause, StartBorrow, Verdict,
+    borrow_request::Action,
+};
 use borrowser_shared::{Result, clock, ids::RequestId};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 pub use self::child::{Signals, run_with_browser};
 use crate::{args::Limits, client::Client, output};
@@ -32,8 +36,17 @@ pub fn terms(name: String, limits: &Limits) -> StartBorrow {
 
 impl Loan {
     pub fn start(client: &Client, terms: StartBorrow) -> Self {
+        Self::follow(client, Action::Start(terms))
+    }
+
+    pub fn attach(client: &Client, id: String) -> Self {
+        Self::follow(client, Action::Attach(id))
+    }
+
+    fn follow(client: &Client, first: Action) -> Self {
         let ((verdict, verdicts), (lent, ready)) = (watch::channel(None), watch::channel(None));
-        let following = tokio::spawn(stream::follow(client.clone(), terms, verdicts, lent));
+        let following =
+            tokio::spawn(stream::follow(client.clone(), first, verdicts, lent).in_current_span());
         Self { verdict, ready, following: AbortOnDropHandle::new(following) }
     }
 
@@ -52,8 +65,23 @@ impl Loan {
         self.verdict.send_replace(Some(verdict));
         let borrow = self.following.await??;
         report(&borrow);
-        borrow.failure.clone().map_or(Ok(borrow), |failure| Err(failure.into()))
+        succeeded(borrow)
     }
+
+    /// For a borrow that ends by itself.
+    pub async fn outcome(self) -> Result<Borrow> {
+        succeeded(self.following.await??)
+    }
+
+    /// False if its client did not end it, or the state that it stored failed its check.
+    pub fn left_a_good_login(borrow: &Borrow) -> bool {
+        borrow.end_cause() == EndCause::Client
+            && borrow.check.as_ref().is_none_or(|check| check.result() != CheckResult::Failed)
+    }
+}
+
+fn succeeded(borrow: Borrow) -> Result<Borrow> {
+    borrow.failure.clone().map_or(Ok(borrow), |failure| Err(failure.into()))
 }
 
 fn report(borrow: &Borrow) {

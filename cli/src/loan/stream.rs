@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use borrowser_proto::{
-    Borrow, BorrowHeartbeat, BorrowReady, BorrowRequest, StartBorrow, Transfer, Verdict,
-    borrow_request::Action, borrow_response::Event,
+    Borrow, BorrowHeartbeat, BorrowOutcome, BorrowReady, BorrowRequest, EndCause, Transfer,
+    Verdict, borrow_request::Action, borrow_response::Event,
 };
 use borrowser_shared::{
-    Result, downloads::Downloads, error, fail, grpc::next_message, sync::Backoff,
+    Result, downloads::Downloads, error, fail, grpc::next_message, ids::RequestId, sync::Backoff,
 };
 use indicatif::ProgressBar;
 use tokio::{
@@ -20,7 +20,7 @@ use crate::{client::Client, output};
 
 /// How long a remote harness may be out of reach. The embedded one is either there or dead.
 const PATIENCE: Duration = Duration::from_secs(20);
-const MISSED_HEARTBEATS_MAX: u32 = 3;
+const SILENCE_MAX: Duration = Duration::from_secs(9);
 
 struct Follower {
     client: Client,
@@ -35,7 +35,7 @@ struct Follower {
 
 pub(super) async fn follow(
     client: Client,
-    terms: StartBorrow,
+    mut opening: Action,
     verdicts: watch::Receiver<Option<Verdict>>,
     lent: watch::Sender<Option<BorrowReady>>,
 ) -> Result<Borrow> {
@@ -51,18 +51,29 @@ pub(super) async fn follow(
     };
     let mut backoff = Backoff::default();
     loop {
-        let first =
-            follower.id.clone().map_or_else(|| Action::Start(terms.clone()), Action::Attach);
-        match (follower.stream(first).await, &follower.id) {
-            (Err(error), Some(_))
-                if error.is_transient() && follower.last_heard.elapsed() < patience =>
+        let first = follower.id.clone().map_or_else(|| opening.clone(), Action::Attach);
+        let result = follower.stream(first).await;
+        let may_retry = follower.last_heard.elapsed() < patience;
+        match (result, &follower.id) {
+            // A harness that is stopping has turned it away, and another may have room.
+            (Ok(borrow), _)
+                if may_retry
+                    && borrow.outcome() == BorrowOutcome::Cancelled
+                    && borrow.end_cause() == EndCause::Shutdown
+                    && follower.verdicts.borrow().is_none() =>
             {
+                let Action::Start(terms) = &mut opening else { return Ok(borrow) };
+                (terms.request_id, follower.id) = (RequestId::generate().to_string(), None);
+            }
+            (Err(error), None) if error.is_transient() && may_retry && !error.is_unreachable() => {
                 backoff.pause().await
             }
+            (Err(error), Some(_)) if error.is_transient() && may_retry => backoff.pause().await,
             (Err(error), Some(id)) if error.is_transient() => {
                 let why = error.message;
                 // Only a running server stops the cloud browser that a dead one has left.
-                if terms.cloud.is_some_and(|cloud| cloud.provider != 0) {
+                if matches!(&opening, Action::Start(terms) if terms.cloud.as_ref().is_some_and(|cloud| cloud.provider != 0))
+                {
                     follower.client.reconnected().await?;
                 }
                 fail!(
@@ -107,7 +118,7 @@ impl Follower {
             }
         };
         let silence =
-            if self.client.url.is_some() { period * MISSED_HEARTBEATS_MAX } else { Duration::MAX };
+            if self.client.url.is_some() { SILENCE_MAX.min(period * 9) } else { Duration::MAX };
         let listening = async {
             let mut downloads = Downloads::new(dirs::download_dir());
             loop {

@@ -18,6 +18,8 @@ struct File {
     #[serde(default)]
     steps_reuse_sandbox: bool,
     #[serde(default)]
+    check: bool,
+    #[serde(default)]
     steps: Vec<Step>,
 }
 
@@ -37,6 +39,7 @@ struct Step {
     browser_session: Option<String>,
     persist_session: Option<bool>,
     retry: Option<bool>,
+    check: Option<bool>,
 }
 
 pub fn read(path: &Path, session: Option<String>, mut cloud: CloudArgs) -> Result<RunSpec> {
@@ -65,6 +68,7 @@ pub fn read(path: &Path, session: Option<String>, mut cloud: CloudArgs) -> Resul
         browser_session: session.or(file.browser_session).unwrap_or_default(),
         persist_session: file.persist_session,
         steps_reuse_sandbox: file.steps_reuse_sandbox,
+        check: file.check,
         steps: file
             .steps
             .into_iter()
@@ -106,5 +110,6 @@ fn to_proto(step: Step) -> Result<RunStep> {
         browser_session: step.browser_session,
         persist_session: step.persist_session,
         retry: step.retry,
+        check: step.check,
     })
 }

@@ -75,8 +75,10 @@ pub async fn manage(mut client: Client, output: Output, command: RunsCommand) ->
     match command {
         RunsCommand::Ls { limit } => {
             let listed = pages(limit, async |page_size, page_token| {
-                let page =
-                    runs.list_runs(ListRunsRequest { page_size, page_token }).await?.into_inner();
+                let page = runs
+                    .list_runs(ListRunsRequest { page_size, page_token, ..Default::default() })
+                    .await?
+                    .into_inner();
                 Ok((page.runs, page.next_page_token))
             });
             output.list(

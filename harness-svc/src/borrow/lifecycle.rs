@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use borrowser_proto::{Borrow, BorrowOutcome, BorrowState, EndCause};
 use borrowser_shared::{Reason, Result, auth::Caller, clock, ids::BorrowId, sync::retry};
 
-use super::{Live, Loan, Stop, Terms, registry::Registration};
-use crate::Harness;
+use super::{Live, Loan, Stop, Terms, registry::Registration, terms::Kind};
+use crate::{Harness, window};
 
 const RECORD_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -22,14 +22,15 @@ impl Harness {
             id: id.to_string(),
             session: terms.session.to_string(),
             borrower: caller.name.to_string(),
-            persist: terms.persist || terms.login,
+            persist: terms.persist || terms.kind != Kind::Lend,
+            window: terms.kind == Kind::Window,
             state: BorrowState::Queued.into(),
             create_time: Some(clock::timestamp(clock::now())),
             run_id: terms.run.as_ref().map(ToString::to_string).unwrap_or_default(),
             ..Borrow::default()
         };
         let live = Arc::new(Live::new(id, borrow));
-        self.borrows.register(&live).map(|registration| (live, registration))
+        self.borrows.register(&caller.tenant, &live).map(|registration| (live, registration))
     }
 
     pub(super) async fn lend_once(
@@ -41,7 +42,15 @@ impl Harness {
         let mut loan = Loan::open(self, caller, terms, live).await?;
         let lending = async {
             let lent = loan.launch(None).await?;
-            let ending = loan.until_the_end(Some(&lent)).await;
+            if terms.kind == Kind::Check {
+                return Ok(loan.check_and_settle(lent).await?);
+            }
+            let lent = loan.vet(lent).await?;
+            live.update(|view| view.cdp_url = Some(lent.url().clone()));
+            let ending = tokio::select! {
+                ending = loan.until_the_end(Some(&lent)) => ending,
+                ending = window::show(self, caller, &loan, &lent, live), if terms.kind == Kind::Window => ending,
+            };
             live.note_end(ending.cause);
             Ok(loan.settle(Some(lent), ending).await?)
         };
@@ -76,9 +85,14 @@ impl Harness {
         borrow.end_time = Some(clock::timestamp(clock::now()));
         tracing::info!(borrow = %live.id, session = borrow.session, outcome = outcome.as_str_name(), "borrow ended");
         if let Err(error) = retry(RECORD_PATIENCE, || self.save_record(&borrow)).await {
-            tracing::error!(borrow = %live.id, %error, "the borrow's outcome is not recorded");
+            tracing::warn!(borrow = %live.id, %error, "the borrow's outcome is not recorded yet");
+            let (harness, borrow) = (self.clone(), borrow.clone());
+            self.tasks.spawn(async move {
+                drop(retry(clock::DAY, || harness.save_record(&borrow)).await)
+            });
         }
         self.vault.give_back(&live.id).await;
-        live.update(|view| view.borrow = borrow);
+        live.update(|view| (view.borrow, view.hub) = (borrow, None));
+        self.standbys.borrow_ended();
     }
 }

@@ -1,7 +1,7 @@
 //! What a running borrow shows to its streams, and what they tell it.
 
 use std::{
-    sync::{Mutex, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
 
@@ -12,7 +12,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::gateway::Delivery;
+use crate::{
+    gateway::{Delivery, Hub},
+    window::Window,
+};
 
 const NOTICES_MAX: usize = 50;
 
@@ -36,6 +39,9 @@ pub struct View {
     /// The latest word on a queue or a transfer.
     pub progress: Option<Event>,
     pub cdp_url: Option<Secret>,
+    /// The browser, while it may be watched.
+    pub hub: Option<Arc<Hub>>,
+    pub window: Option<Arc<Window>>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +65,13 @@ impl Live {
             courier,
             deliveries: deliveries.into(),
             attachments: watch::Sender::new(0),
-            view: watch::Sender::new(View { borrow, progress: None, cdp_url: None }),
+            view: watch::Sender::new(View {
+                borrow,
+                progress: None,
+                cdp_url: None,
+                hub: None,
+                window: None,
+            }),
             end: watch::Sender::new(None),
             last_heard: Mutex::new(Instant::now()),
         }
@@ -82,8 +94,8 @@ impl Live {
         self.end.send_modify(|end| *end = end.or(Some(Ending { cause, verdict })));
     }
 
-    pub fn is_ending(&self) -> bool {
-        self.end.borrow().is_some()
+    pub fn end_requested(&self) -> Option<Ending> {
+        *self.end.borrow()
     }
 
     pub fn note_end(&self, cause: EndCause) {
@@ -106,7 +118,7 @@ impl Live {
         });
     }
 
-    pub(super) fn update(&self, change: impl FnOnce(&mut View)) {
+    pub fn update(&self, change: impl FnOnce(&mut View)) {
         self.view.send_modify(change);
     }
 
@@ -124,7 +136,7 @@ impl Live {
         }
     }
 
-    pub(super) async fn ended(&self) -> Borrow {
+    pub async fn ended(&self) -> Borrow {
         let _ = self.watch().wait_for(|view| view.borrow.state() == BorrowState::Ended).await;
         self.borrow()
     }

@@ -1,30 +1,31 @@
-//! A borrow that the vault has granted: materializing, lending, and storing back.
+//! A borrow that the vault has granted, up to the moment when its browser is to be given back.
 //!
 //! A plain borrow lends one browser. A step's may lend none, or several in turn.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use borrowser_proto::{
-    BorrowGrant, BorrowOutcome, BorrowState, Cookie, EndCause, OpenBorrowRequest, Overlay, Purpose,
-    SessionStatus, Transfer, Verdict, borrow_response::Event,
+    BorrowGrant, BorrowState, EndCause, OpenBorrowRequest, Overlay, Policy, Purpose, Transfer,
+    borrow_response::Event,
 };
-use borrowser_shared::{
-    Error, Reason, Result, auth::Caller, clock, ids::TenantId, secret::Secret, state_files::cookie,
-};
+use borrowser_shared::{Error, Reason, Result, auth::Caller, clock, error, secret::Secret};
 use futures::future::OptionFuture;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     Live, Terms,
     live::{Ending, quiet_for},
+    terms::Kind,
     travel,
 };
 use crate::{
     Harness,
-    browser::{Browser, Remote, Requests},
-    egress::Egress,
+    browser::{Browser, Probe, Remote, Requests},
+    egress::Route,
     gateway::{Borrower, Entrance, Hub},
+    metrics::timed,
     runtime_dir::Workdir,
+    standby::Warm,
     vault::{LeaseKeeper, Unpacked},
 };
 
@@ -44,28 +45,33 @@ impl From<Error> for Stop {
 
 /// End it with [`Loan::close`].
 pub struct Loan<'a> {
-    harness: &'a Harness,
-    terms: &'a Terms,
-    live: &'a Arc<Live>,
-    tenant: TenantId,
+    pub(super) harness: &'a Harness,
+    pub(super) terms: &'a Terms,
+    pub(super) live: &'a Arc<Live>,
+    caller: &'a Caller,
     /// Its version is the base of the next write-back.
     pub grant: BorrowGrant,
+    pub policy: Policy,
     pub workdir: Workdir,
     /// The base version, while it is on disk as it was stored.
     materialized: Option<Unpacked>,
-    lock: Option<LeaseKeeper>,
+    /// A browser that was launched before the borrow was asked for.
+    warm: Option<Warm>,
+    pub(super) lock: Option<LeaseKeeper>,
+    /// The borrow has been asked to end, and is seeing to that.
+    pub(super) winding_up: bool,
     _slot: Option<OwnedSemaphorePermit>,
 }
 
 /// A browser that clients can reach. End it with [`Loan::settle`].
 pub struct Lent {
-    browser: Browser,
-    restored: Unpacked,
-    hub: Arc<Hub>,
-    egress: Arc<Egress>,
-    entrance: Entrance,
+    pub(super) browser: Browser,
+    pub(super) restored: Unpacked,
+    pub hub: Arc<Hub>,
+    pub route: Arc<Route>,
+    pub(super) entrance: Entrance,
     /// What a cloud browser was given.
-    travelled: Option<Overlay>,
+    pub(super) travelled: Option<Overlay>,
     ends_at: Instant,
 }
 
@@ -79,16 +85,21 @@ impl<'a> Loan<'a> {
     /// The lock comes before the slot, so that no slot is held by a borrow that waits for a lock.
     pub async fn open(
         harness: &'a Harness,
-        caller: &Caller,
+        caller: &'a Caller,
         terms: &'a Terms,
         live: &'a Arc<Live>,
     ) -> Result<Self, Stop> {
         let deadline = Instant::now() + terms.wait;
+        let purpose = match terms.kind {
+            Kind::Lend => Purpose::Unspecified,
+            Kind::Login | Kind::Window => Purpose::Login,
+            Kind::Check => Purpose::Check,
+        };
         let request = OpenBorrowRequest {
             voucher: caller.voucher.expose().to_owned(),
             name: terms.session.to_string(),
             borrow_id: live.id.to_string(),
-            purpose: if terms.login { Purpose::Login } else { Purpose::Unspecified }.into(),
+            purpose: purpose.into(),
             persist: terms.persist,
             // The day is for a write-back that has to wait for the vault.
             lifetime: clock::to_proto(terms.wait + terms.max_lifetime + clock::DAY),
@@ -97,39 +108,68 @@ impl<'a> Loan<'a> {
         };
         let queued = |queued| live.progress(Event::WaitingForLock(queued));
         let grant = tokio::select! {
-            grant = harness.vault.open_borrow(request, deadline, queued) => grant?,
+            grant = timed("grant", harness.vault.open_borrow(request, deadline, queued)) => grant?,
             ending = live.ending(terms.lease) => return Err(Stop::Cancelled(ending.cause)),
         };
         let lock = grant.lease.clone().map(|lease| LeaseKeeper::start(&harness.vault, lease));
-        live.session.get_or_init(|| grant.session.clone().unwrap_or_default().id);
+        let session = grant.session.clone().unwrap_or_default();
+        live.session.get_or_init(|| session.id.clone());
         live.update(|view| {
             (view.borrow.persist, view.borrow.version) = (lock.is_some(), grant.version)
         });
-
-        let workdir = harness.runtime.workdir(&live.id)?;
         let mut loan = Self {
             harness,
             terms,
             live,
-            tenant: caller.tenant.clone(),
+            caller,
             grant,
-            workdir,
+            policy: session.policy.unwrap_or_default(),
+            workdir: harness.runtime.workdir(&live.id)?,
             materialized: None,
+            warm: None,
             lock,
+            winding_up: false,
             _slot: None,
         };
-        let waiting = |cap| live.progress(Event::WaitingForBrowser(cap));
-        loan.unless_ended(harness.take_seat(
-            &caller.tenant,
-            loan.grant.max_browsers,
+        if terms.check && loan.probe().is_none() {
+            return Err(super::no_check(&terms.session).into());
+        }
+        loan._slot = Some(timed("slot", loan.take_slot(deadline)).await?);
+        Ok(loan)
+    }
+
+    /// A person who has come to sign in gets one more than the caps allow.
+    async fn take_slot(&mut self, deadline: Instant) -> Result<OwnedSemaphorePermit, Stop> {
+        let Self { harness, terms, live, .. } = *self;
+        let (waiting, is_window) =
+            (|cap| live.progress(Event::WaitingForBrowser(cap)), terms.kind == Kind::Window);
+        let seats = self.grant.max_browsers + u32::from(is_window && self.grant.max_browsers > 0);
+        self.unless_ended(harness.take_seat(
+            &self.caller.tenant,
+            seats,
             &live.id,
             deadline,
             waiting,
         ))
         .await?;
-        let slots = if terms.cloud.is_some() { &harness.cloud.slots } else { &harness.slots };
-        loan._slot = Some(loan.unless_ended(slots.take(deadline, waiting)).await?);
-        Ok(loan)
+        if terms.cloud.is_some() {
+            return self.unless_ended(harness.cloud.slots.take(deadline, waiting)).await;
+        }
+        // A step's script is shown the profile's folder before it has a browser.
+        if terms.run.is_none()
+            && let Some((warm, slot)) = harness.standbys.take(&self.grant, &self.workdir)
+        {
+            self.warm = Some(warm);
+            return Ok(slot);
+        }
+        let taking = async {
+            tokio::select! {
+                biased;
+                Ok(slot) = harness.window_slot.clone().acquire_owned(), if is_window => Ok(slot),
+                slot = harness.take_slot(deadline, waiting) => slot,
+            }
+        };
+        self.unless_ended(taking).await
     }
 
     /// Scrubs the profile folder and writes the base version into it, unless it is there already.
@@ -143,7 +183,15 @@ impl<'a> Loan<'a> {
             return Ok(unpacked);
         }
         self.workdir.empty_profile().await?;
-        self.harness.vault.download(&self.grant, self.workdir.profile(), self.progress()).await
+        self.download().await
+    }
+
+    async fn download(&self) -> Result<Unpacked> {
+        timed(
+            "download",
+            self.harness.vault.download(&self.grant, self.workdir.profile(), self.progress()),
+        )
+        .await
     }
 
     pub async fn mark_active(&self) -> Result<()> {
@@ -156,62 +204,89 @@ impl<'a> Loan<'a> {
 
     /// `base_url` is where clients reach the gateway, if not at its own address.
     pub async fn launch(&mut self, base_url: Option<&str>) -> Result<Lent, Stop> {
-        let (restored, egress) = (self.take_materialized().await?, self.egress());
-        let policy =
-            self.grant.session.clone().and_then(|session| session.policy).unwrap_or_default();
-        let (mut browser, travelled, ends_at) = match &self.terms.cloud {
-            None => {
-                if !self.harness.sandbox.is_on()
-                    && (policy.strict_hosts || !policy.proxy.is_empty())
-                {
-                    let why = "--proxy and --strict-hosts need the sandbox; restart without BORROWSER_NO_SANDBOX";
-                    return Err(Error::new(Reason::SandboxUnavailable, why.into()).into());
-                }
-                let browser =
-                    Browser::launch_on(self.harness, &restored, &self.workdir, egress.clone())
-                        .await?;
-                (browser, None, Instant::now() + self.terms.max_lifetime)
-            }
+        let mut ends_at = Instant::now() + self.terms.max_lifetime;
+        let (mut launched, travelled) = match &self.terms.cloud {
+            None => (self.local_browser().await?, None),
             Some(order) => {
-                let order = order.under(&policy, &self.grant.proxy_url)?;
+                let restored = self.take_materialized().await?;
+                let order = order.under(&self.policy, &self.grant.proxy_url)?;
                 // Read out first, so that no paid browser waits for it.
                 let overlay =
                     travel::outward(self.harness, &restored, &self.workdir, self.live).await?;
                 self.unless_ended(async { Ok(()) }).await?;
-                let ends_at = Instant::now() + self.terms.max_lifetime.min(order.lifetime());
-                let (rental, url) =
-                    self.harness.rent(&self.tenant, self.live.id.as_str(), &order).await?;
-                (
-                    Browser::adopt(Remote::connect(rental, &url, self.notices()).await?).await?,
-                    Some(overlay),
-                    ends_at,
-                )
+                ends_at = Instant::now() + self.terms.max_lifetime.min(order.lifetime());
+                let renting = self.harness.rent(&self.caller.tenant, self.live.id.as_str(), &order);
+                let (rental, url) = timed("launch", renting).await?;
+                let browser =
+                    Browser::adopt(Remote::connect(rental, &url, self.notices()).await?).await?;
+                (Launched { browser, restored, notices: None }, Some(overlay))
             }
         };
-        let restoring = async {
-            for notice in browser.restore(travelled.as_ref().unwrap_or(&restored.overlay)).await? {
-                self.live.notice(notice);
-            }
-            let courier = self.terms.deliver_downloads.then(|| self.live.courier.clone());
-            let requests = self.lock.as_ref().map(|_| Requests::follow(browser.cdp()));
-            let borrower = Borrower { courier, notice: Box::new(self.notices()), requests };
-            let (hub, ()) = tokio::try_join!(
-                browser.present(&restored.overlay, &self.workdir, borrower),
-                self.mark_active()
-            )?;
-            Ok(Arc::new(hub))
-        };
-        let hub = match self.unless_ended(restoring).await {
-            Ok(hub) => hub,
+        let presenting = timed("restore", self.present(&mut launched, travelled.as_ref()));
+        let (presented, Launched { browser, restored, .. }) =
+            (self.unless_ended(presenting).await, launched);
+        let hub = match presented {
+            Ok(hub) => Arc::new(hub),
             Err(stop) => {
                 browser.kill().await;
                 return Err(stop);
             }
         };
-        egress.gate.open();
-        let entrance = self.harness.gateway.admit(hub.clone(), base_url);
-        self.live.update(|view| (view.cdp_url, view.progress) = (Some(entrance.url.clone()), None));
-        Ok(Lent { browser, restored, hub, egress, entrance, travelled, ends_at })
+        let (route, entrance) = (self.route(), self.harness.gateway.admit(hub.clone(), base_url));
+        browser.egress.open(route.clone());
+        self.live.update(|view| (view.hub, view.progress) = (Some(hub.clone()), None));
+        Ok(Lent { browser, restored, hub, route, entrance, travelled, ends_at })
+    }
+
+    async fn local_browser(&mut self) -> Result<Launched> {
+        if !self.harness.sandbox.is_on()
+            && (self.policy.strict_hosts || !self.policy.proxy.is_empty())
+        {
+            return Err(error!(
+                SandboxUnavailable,
+                "--proxy and --strict-hosts need the sandbox; restart without BORROWSER_NO_SANDBOX"
+            ));
+        }
+        match self.warm.take() {
+            Some(Warm { browser, state: Some((restored, notices)) }) => {
+                return Ok(Launched { browser, restored, notices: Some(notices) });
+            }
+            Some(Warm { browser, state: None }) => match self.download().await {
+                Ok(restored) if Warm::suits_a_spare(&restored) => {
+                    return Ok(Launched { browser, restored, notices: None });
+                }
+                unsuited => {
+                    browser.kill().await;
+                    let restored = unsuited?;
+                    self.workdir.empty_profile().await?;
+                    self.materialized = Some(restored).filter(|restored| restored.tree.is_empty());
+                }
+            },
+            None => {}
+        }
+        let (restored, device) =
+            (self.take_materialized().await?, self.policy.device.clone().unwrap_or_default());
+        let browser =
+            timed("launch", Browser::launch_on(self.harness, &restored, &self.workdir, &device))
+                .await?;
+        Ok(Launched { browser, restored, notices: None })
+    }
+
+    async fn present(&self, launched: &mut Launched, travelled: Option<&Overlay>) -> Result<Hub> {
+        let Launched { browser, restored, notices } = launched;
+        let presenting = async {
+            let notices = match notices.take() {
+                Some(notices) => notices,
+                None => browser.restore(travelled.unwrap_or(&restored.overlay)).await?,
+            };
+            notices.into_iter().for_each(self.notices());
+            let courier = self.terms.deliver_downloads.then(|| self.live.courier.clone());
+            let requests = self.lock.as_ref().map(|_| Requests::follow(browser.cdp()));
+            let borrower = Borrower { courier, notice: Box::new(self.notices()), requests };
+            let device = self.policy.device.clone().unwrap_or_default();
+            browser.present(&restored.overlay, &self.workdir, &device, borrower).await
+        };
+        Ok(tokio::try_join!(presenting, self.mark_active())?.0)
     }
 
     /// Resolves when the borrow has to end, for whatever reason.
@@ -235,41 +310,16 @@ impl<'a> Loan<'a> {
         }
     }
 
-    /// Closes the browser, if one runs, and does with its state what the ending calls for.
-    pub async fn settle(&mut self, lent: Option<Lent>, ending: Ending) -> Result<BorrowOutcome> {
-        self.live.update(|view| view.cdp_url = None);
-        let outcome = self.outcome_of(ending, lent.is_some());
-        match lent {
-            Some(lent) if ending.cause == EndCause::BrowserExited => {
-                let crashed = lent.browser.why_gone().await;
-                lent.browser.kill().await;
-                return self.workdir.check_room().and(Err(crashed));
-            }
-            Some(lent) if outcome == BorrowOutcome::Stored => self.write_back(lent).await?,
-            Some(Lent { browser, restored, entrance, .. }) => {
-                drop(entrance);
-                if outcome == BorrowOutcome::ReadOnly
-                    && let Ok(cookies) = browser.cookies().await
-                {
-                    self.note_replaced_cookies(&restored.overlay, &cookies);
-                }
-                browser.kill().await;
-            }
-            None => {}
-        }
-        if outcome == BorrowOutcome::SignedOut {
-            self.harness.vault.report_signed_out(&self.grant).await?;
-        }
-        Ok(outcome)
-    }
-
     pub async fn close(self) {
+        if let Some(unused) = self.warm {
+            unused.browser.kill().await;
+        }
         self.workdir.scrub().await;
     }
 
     /// A way out of a sandbox under the session's policy, whose blocks become notices.
-    pub fn egress(&self) -> Arc<Egress> {
-        Egress::new(
+    pub fn route(&self) -> Arc<Route> {
+        Route::new(
             self.grant.session.as_ref(),
             &self.grant.proxy_url,
             self.harness.ceiling.clone(),
@@ -277,69 +327,21 @@ impl<'a> Loan<'a> {
         )
     }
 
-    fn outcome_of(&self, ending: Ending, browser_ran: bool) -> BorrowOutcome {
-        match ending {
-            Ending { cause: EndCause::SessionRemoved, .. } => BorrowOutcome::Discarded,
-            // A sign-in that did not work says nothing of the version before it.
-            Ending { verdict: Verdict::SignedOut, .. } if !self.terms.login => {
-                BorrowOutcome::SignedOut
-            }
-            _ if self.lock.is_none() => BorrowOutcome::ReadOnly,
-            _ if browser_ran && self.keeps(ending) => BorrowOutcome::Stored,
-            _ => BorrowOutcome::Discarded,
-        }
-    }
-
-    /// Whether a writer's state is stored. A login is saved only on its client's word, unless
-    /// the visit may have spent the stored token.
-    fn keeps(&self, ending: Ending) -> bool {
-        let wanted = matches!(ending.verdict, Verdict::Keep | Verdict::Unspecified);
-        if !self.terms.login {
-            return wanted;
-        }
-        let session = self.grant.session.clone().unwrap_or_default();
-        let token_may_be_spent = session.status() == SessionStatus::Ready
-            && session.policy.unwrap_or_default().exclusive;
-        token_may_be_spent || (wanted && ending.cause == EndCause::Client)
-    }
-
-    async fn write_back(&mut self, lent: Lent) -> Result<()> {
-        let Lent { browser, restored, hub, egress, entrance, travelled, .. } = lent;
-        drop(entrance);
-        egress.gate.close();
-        hub.replies_are_in().await;
-        let captured = match browser.capture(&hub).await {
-            Err(cause) if cause.reason == Reason::BrowserCrashed => Err(browser.why_gone().await),
-            captured => captured,
-        };
-        let chromium_major = browser.major_version();
-        let closed = browser.close().await;
-        self.workdir.check_room().and(closed)?;
-        let (overlay, left_behind) = captured?;
-        for what in left_behind {
-            self.live.notice(format!("{what} cannot leave the cloud browser, and is not stored"));
-        }
-        let capture = match &travelled {
-            Some(travelled) => travel::homeward(restored, travelled, overlay),
-            None => Unpacked { tree: restored.tree, overlay, chromium_major },
-        };
-        self.grant.version =
-            self.harness.vault.commit(&self.grant, capture, self.progress()).await?.get();
-        self.live.update(|view| view.borrow.stored_version = self.grant.version);
-        Ok(())
+    pub(super) fn probe(&self) -> Option<Probe> {
+        Probe::of(&self.policy, self.harness.settings.check_timeout)
     }
 
     /// Runs a step that comes before a browser is lent.
     async fn unless_ended<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T, Stop> {
         tokio::select! {
             biased;
-            ending = self.live.ending(self.terms.lease) => Err(Stop::Cancelled(ending.cause)),
+            ending = self.live.ending(self.terms.lease), if !self.winding_up => Err(Stop::Cancelled(ending.cause)),
             lost = self.lock_lapsed() => Err(lost.into()),
             result = step => Ok(result?),
         }
     }
 
-    async fn lock_lapsed(&self) -> Error {
+    pub(super) async fn lock_lapsed(&self) -> Error {
         match &self.lock {
             Some(lock) => lock.lapsed().await,
             None => std::future::pending().await,
@@ -351,26 +353,16 @@ impl<'a> Loan<'a> {
         move |text| live.notice(text)
     }
 
-    fn progress(&self) -> impl Fn(Transfer) + Clone + Send + Sync + use<> {
+    pub(super) fn progress(&self) -> impl Fn(Transfer) + Clone + Send + Sync + use<> {
         let live = Arc::clone(self.live);
         move |transfer| live.progress(Event::Transfer(transfer))
     }
+}
 
-    fn note_replaced_cookies(&self, stored: &Overlay, now: &[Cookie]) {
-        let place = |cookie: &Cookie| {
-            [&cookie.name, &cookie.domain, &cookie.path, &cookie.partition_site].map(String::clone)
-        };
-        let before = stored.cookies.iter().filter(|cookie| cookie.http_only);
-        let before: HashMap<_, _> = before.map(|cookie| (place(cookie), &cookie.value)).collect();
-        if let Some(replaced) = now
-            .iter()
-            .find(|cookie| before.get(&place(cookie)).is_some_and(|value| **value != cookie.value))
-        {
-            let (replaced, name) = (cookie::describe(replaced), &self.terms.session);
-            self.live.notice(format!(
-                "the site replaced HttpOnly {replaced}, and a read-only borrow does not store \
-                 that; if the site rotates its tokens, run `borrowser set {name} --exclusive`"
-            ));
-        }
-    }
+/// A browser on its way to being lent.
+struct Launched {
+    browser: Browser,
+    restored: Unpacked,
+    /// What applying the overlay had to say, if that is done.
+    notices: Option<Vec<String>>,
 }

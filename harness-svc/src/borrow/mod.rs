@@ -3,6 +3,7 @@
 //! A client's borrow runs as a task of its own, so it outlives any stream. Streams only watch its
 //! `Live` state and pass on what the client says.
 
+mod checks;
 mod courier;
 mod lifecycle;
 mod live;
@@ -10,17 +11,24 @@ mod loan;
 mod records;
 mod recovery;
 mod registry;
+mod settle;
 mod slots;
 mod terms;
 mod travel;
 
 use std::sync::Arc;
 
-use borrowser_proto::{Borrow, BorrowState, EndCause, Role, StartBorrow, Verdict};
-use borrowser_shared::{Result, auth::Caller, error, fail, ids::RequestId};
+use borrowser_proto::{Borrow, BorrowState, Role};
+use borrowser_shared::{
+    Result,
+    auth::Caller,
+    fail,
+    ids::{BorrowId, InstanceId, RequestId},
+};
 
 use self::records::Record;
 pub use self::{
+    checks::no_check,
     courier::Recipient,
     live::{Ending, Live, View},
     loan::{Lent, Loan, Stop},
@@ -30,17 +38,44 @@ pub use self::{
 };
 use crate::Harness;
 
+/// Where a borrow is.
+pub enum Found {
+    /// It runs on this replica, or has ended.
+    Here(Arc<Live>),
+    /// With what SQL has of it.
+    Elsewhere(InstanceId, Box<Borrow>),
+}
+
+impl Found {
+    pub fn borrow(&self) -> Borrow {
+        match self {
+            Self::Here(live) => live.borrow(),
+            Self::Elsewhere(_, borrow) => Borrow::clone(borrow),
+        }
+    }
+}
+
 impl Harness {
+    /// Do not cancel this: a record that is inserted must also get its task.
     pub(crate) async fn start_borrow(
         &self,
         caller: Caller,
-        start: &StartBorrow,
-    ) -> Result<Arc<Live>> {
-        let terms = Terms::of_client(&caller, start, self.settings.borrow_lease)?;
-        let request = RequestId::parse(&start.request_id)?;
-        let (live, registration) = self.new_borrow(&caller, &terms)?;
-        if let Some(earlier) = self.insert_record(&caller, &request, &live).await? {
-            return self.live_or_ended(earlier);
+        terms: Terms,
+        request: &RequestId,
+    ) -> Result<Found> {
+        let (live, registration) = match self.new_borrow(&caller, &terms) {
+            Ok(new) => new,
+            // A harness that takes no new borrows still answers for those that it has.
+            Err(refusal) => {
+                return self
+                    .record_of_request(&caller, request)
+                    .await?
+                    .map(|record| self.locate(record))
+                    .ok_or(refusal);
+            }
+        };
+        if let Some(earlier) = self.insert_record(&caller, request, &live).await? {
+            return Ok(self.locate(earlier));
         }
         let (harness, running) = (self.clone(), live.clone());
         self.tasks.spawn(async move {
@@ -48,11 +83,11 @@ impl Harness {
             harness.end_borrow_with(&running, result).await;
             drop(registration);
         });
-        Ok(live)
+        Ok(Found::Here(live))
     }
 
     /// Attaching yields the CDP URL, so it takes the very token that started the borrow.
-    pub(crate) async fn attach_borrow(&self, caller: &Caller, id: &str) -> Result<Arc<Live>> {
+    pub(crate) async fn borrow_to_attach(&self, caller: &Caller, id: &str) -> Result<Found> {
         let record = self.record(caller, id).await?;
         if record.token != caller.token || !record.borrow.run_id.is_empty() {
             fail!(
@@ -60,21 +95,29 @@ impl Harness {
                 "a run or another token started borrow {id}; take a borrow of your own"
             );
         }
-        self.live_or_ended(record)
+        Ok(self.locate(record))
     }
 
-    pub(crate) async fn get_borrow(&self, caller: &Caller, id: &str) -> Result<Borrow> {
-        Ok(self.freshest(self.record(caller, id).await?))
+    pub(crate) async fn borrow_to_read(&self, caller: &Caller, id: &str) -> Result<Found> {
+        Ok(self.locate(self.record(caller, id).await?))
     }
 
-    pub(crate) async fn end_borrow(&self, caller: &Caller, id: &str) -> Result<Borrow> {
+    /// For ending or watching it, which `doing` names.
+    pub(crate) async fn borrow_to_oversee(
+        &self,
+        caller: &Caller,
+        id: &str,
+        doing: &str,
+    ) -> Result<Found> {
         let record = self.record(caller, id).await?;
         if record.token != caller.token {
-            caller.require_role(Role::Operator, "ending another token's borrow")?;
+            caller.require_role(Role::Operator, &format!("{doing} another token's borrow"))?;
         }
-        let live = self.live_or_ended(record)?;
-        live.request_end(EndCause::Operator, Verdict::Keep);
-        Ok(live.ended().await)
+        Ok(self.locate(record))
+    }
+
+    pub(crate) async fn borrow_of_window(&self, id: &BorrowId) -> Result<Found> {
+        Ok(self.locate(self.any_record(id).await?))
     }
 
     /// A running borrow's notices are not in SQL yet.
@@ -82,17 +125,13 @@ impl Harness {
         self.borrows.find(&record.id).map_or(record.borrow, |live| live.borrow())
     }
 
-    fn live_or_ended(&self, record: Record) -> Result<Arc<Live>> {
+    fn locate(&self, record: Record) -> Found {
         match self.borrows.find(&record.id) {
-            Some(live) => Ok(live),
+            Some(live) => Found::Here(live),
             None if record.borrow.state() == BorrowState::Ended => {
-                Ok(Arc::new(Live::new(record.id, record.borrow)))
+                Found::Here(Arc::new(Live::new(record.id, record.borrow)))
             }
-            None => Err(error!(
-                Unavailable,
-                "borrow {} is on another harness, or is just ending; ask that harness, or try again",
-                record.id
-            )),
+            None => Found::Elsewhere(record.instance, record.borrow.into()),
         }
     }
 }

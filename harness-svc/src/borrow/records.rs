@@ -7,11 +7,11 @@ use borrowser_shared::{
     clock,
     db::Row,
     error,
-    ids::{BorrowId, RequestId, TokenId},
+    ids::{BorrowId, InstanceId, RequestId, TokenId},
     paging::Page,
 };
 use prost::Message;
-use sqlx::Row as _;
+use sqlx::{AssertSqlSafe, Row as _};
 
 use super::Live;
 use crate::Harness;
@@ -19,6 +19,7 @@ use crate::Harness;
 pub struct Record {
     pub id: BorrowId,
     pub token: TokenId,
+    pub instance: InstanceId,
     pub borrow: Borrow,
 }
 
@@ -27,7 +28,12 @@ impl Record {
         let id: BorrowId = row.try_get("id")?;
         let borrow = Borrow::decode(&*row.try_get::<Vec<u8>, _>("record")?)
             .map_err(|_| error!(DataDamaged, "the record of borrow {id} is damaged"))?;
-        Ok(Self { id, token: row.try_get("token_id")?, borrow })
+        Ok(Self {
+            id,
+            token: row.try_get("token_id")?,
+            instance: row.try_get("instance_id")?,
+            borrow,
+        })
     }
 }
 
@@ -54,11 +60,20 @@ impl Harness {
         if inserted.execute(self.db.write()).await?.rows_affected() == 1 {
             return Ok(None);
         }
-        let earlier = sqlx::query("SELECT * FROM borrows WHERE token_id = $1 AND request_id = $2");
-        Record::from_row(
-            &earlier.bind(&caller.token).bind(request).fetch_one(self.db.read()).await?,
-        )
-        .map(Some)
+        let earlier = self.record_of_request(caller, request).await?;
+        earlier
+            .ok_or_else(|| error!(Unavailable, "an earlier borrow has just expired; try again"))
+            .map(Some)
+    }
+
+    pub(super) async fn record_of_request(
+        &self,
+        caller: &Caller,
+        request: &RequestId,
+    ) -> Result<Option<Record>> {
+        let query = sqlx::query("SELECT * FROM borrows WHERE token_id = $1 AND request_id = $2");
+        let row = query.bind(&caller.token).bind(request).fetch_optional(self.db.read()).await?;
+        row.as_ref().map(Record::from_row).transpose()
     }
 
     /// An ended borrow also gives up its seat.
@@ -75,6 +90,17 @@ impl Harness {
         .await?;
         self.slots.seat_freed.notify_waiters();
         Ok(())
+    }
+
+    /// For somebody who has shown a tag of the id, and no token.
+    pub(super) async fn any_record(&self, id: &BorrowId) -> Result<Record> {
+        let row = sqlx::query("SELECT * FROM borrows WHERE id = $1")
+            .bind(id)
+            .fetch_optional(self.db.read())
+            .await?;
+        Record::from_row(&row.ok_or_else(|| {
+            error!(BorrowNotFound, "this sign-in is long over; ask for a new link")
+        })?)
     }
 
     pub(super) async fn record(&self, caller: &Caller, id: &str) -> Result<Record> {
@@ -96,15 +122,12 @@ impl Harness {
         request: ListBorrowsRequest,
     ) -> Result<ListBorrowsResponse> {
         let page = Page::<i64>::new(request.page_size, &request.page_token)?;
-        let query = match request.session.as_str() {
-            "" => sqlx::query(
-                "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 ORDER BY sequence DESC LIMIT $3",
-            ),
-            _ => sqlx::query(
-                "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 AND session = $4
-                 ORDER BY sequence DESC LIMIT $3",
-            ),
-        };
+        let of_session = if request.session.is_empty() { "" } else { "AND session = $4" };
+        let live = if request.live_only { "AND ended_at IS NULL" } else { "" };
+        let query = sqlx::query(AssertSqlSafe(format!(
+            "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 {of_session} {live}
+             ORDER BY sequence DESC LIMIT $3"
+        )));
         let mut query =
             query.bind(&caller.tenant).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit());
         if !request.session.is_empty() {

@@ -47,11 +47,14 @@ impl Harness {
 
     async fn show_life(&self) -> Result<()> {
         sqlx::query(
-            "INSERT INTO instances VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET seen_at = $2",
+            "INSERT INTO instances VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET seen_at = $2",
         )
         .bind(&self.runtime.instance)
         .bind(clock::now())
         .bind(&self.runtime.place)
+        .bind(&self.peers.own_grpc_url)
+        .bind(&self.peers.own_web_url)
         .execute(self.db.write())
         .await?;
         Ok(())
@@ -71,6 +74,13 @@ impl Harness {
             self.mark_dead(&instance).await?;
         }
         Ok(())
+    }
+
+    /// True unless the instance is known to have gone.
+    pub(crate) async fn is_running(&self, instance: &InstanceId) -> bool {
+        let query =
+            sqlx::query("SELECT id FROM instances WHERE id = $1 AND seen_at <> 0").bind(instance);
+        !matches!(query.fetch_optional(self.db.read()).await, Ok(None))
     }
 
     pub(crate) async fn mark_dead(&self, instance: &InstanceId) -> Result<()> {

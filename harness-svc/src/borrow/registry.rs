@@ -1,19 +1,28 @@
 //! The borrows that run on this replica.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use borrowser_proto::{EndCause, Verdict};
-use borrowser_shared::{Reason, Result, error, grpc::next_message, ids::BorrowId, sync::Backoff};
-use tokio::sync::watch;
+use borrowser_proto::{BorrowState, EndCause, Verdict};
+use borrowser_shared::{
+    Result, error,
+    ids::{BorrowId, TenantId},
+    shares::Shares,
+};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::Live;
-use crate::Harness;
 
 /// Running and queued together.
 const BORROWS_MAX: usize = 10_000;
+const TENANT_BORROWS_MAX: usize = BORROWS_MAX / 4;
 
-#[derive(Default)]
-pub struct Registry(watch::Sender<Running>);
+pub struct Registry(watch::Sender<Running>, Shares);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self(watch::Sender::default(), Shares::new(TENANT_BORROWS_MAX))
+    }
+}
 
 #[derive(Default)]
 struct Running {
@@ -22,16 +31,26 @@ struct Running {
 }
 
 /// A borrow is listed until this is dropped.
-pub struct Registration(watch::Sender<Running>, BorrowId);
+pub struct Registration {
+    running: watch::Sender<Running>,
+    id: BorrowId,
+    _share: OwnedSemaphorePermit,
+}
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.0.send_modify(|running| drop(running.borrows.remove(&self.1)));
+        self.running.send_modify(|running| drop(running.borrows.remove(&self.id)));
     }
 }
 
 impl Registry {
-    pub(super) fn register(&self, live: &Arc<Live>) -> Result<Registration> {
+    pub(super) fn register(&self, tenant: &TenantId, live: &Arc<Live>) -> Result<Registration> {
+        let share = self.1.try_take(tenant.as_str()).ok_or_else(|| {
+            error!(
+                BrowsersBusy,
+                "the tenant has {TENANT_BORROWS_MAX} borrows queued here; try again later"
+            )
+        })?;
         let mut refusal = None;
         self.0.send_modify(|running| match running {
             Running { draining: true, .. } => {
@@ -45,7 +64,10 @@ impl Registry {
             }
             Running { borrows, .. } => drop(borrows.insert(live.id.clone(), live.clone())),
         });
-        refusal.map_or_else(|| Ok(Registration(self.0.clone(), live.id.clone())), Err)
+        refusal.map_or_else(
+            || Ok(Registration { running: self.0.clone(), id: live.id.clone(), _share: share }),
+            Err,
+        )
     }
 
     pub(super) fn find(&self, id: &BorrowId) -> Option<Arc<Live>> {
@@ -56,45 +78,36 @@ impl Registry {
         self.0.borrow().borrows.is_empty()
     }
 
-    pub async fn drain(&self) {
-        self.0.send_modify(|running| {
-            running.draining = true;
-            running
-                .borrows
-                .values()
-                .for_each(|live| live.request_end(EndCause::Shutdown, Verdict::Keep));
+    /// How many wait for a lock or a browser, and how many have one.
+    pub fn count(&self) -> (usize, usize) {
+        let borrows = &self.0.borrow().borrows;
+        let queued =
+            borrows.values().filter(|live| live.borrow().state() == BorrowState::Queued).count();
+        (queued, borrows.len() - queued)
+    }
+
+    /// Takes no more, and sends those that are queued elsewhere. The others get `grace` to finish.
+    pub async fn drain(&self, grace: Duration) {
+        self.0.send_modify(|running| running.draining = true);
+        let emptied =
+            async || drop(self.0.subscribe().wait_for(|running| running.borrows.is_empty()).await);
+        self.end_those(EndCause::Shutdown, Verdict::Keep, |live| {
+            live.borrow().state() == BorrowState::Queued
         });
-        let _ = self.0.subscribe().wait_for(|running| running.borrows.is_empty()).await;
+        let _ = tokio::time::timeout(grace, emptied()).await;
+        self.end_those(EndCause::Shutdown, Verdict::Keep, |_| true);
+        emptied().await;
     }
 
-    fn end_those_of(&self, session: &String) {
-        for live in
-            self.0.borrow().borrows.values().filter(|live| live.session.get() == Some(session))
-        {
-            live.request_end(EndCause::SessionRemoved, Verdict::Discard);
-        }
+    pub fn end_those_of_removed(&self, session: &String) {
+        self.end_those(EndCause::SessionRemoved, Verdict::Discard, |live| {
+            live.session.get() == Some(session)
+        });
     }
-}
 
-impl Harness {
-    /// Ends the borrows of each session that is removed, on whichever vault that happens.
-    pub(crate) async fn follow_removals(self) {
-        let (mut position, mut backoff) = (None, Backoff::default());
-        loop {
-            let following = async {
-                let mut changes = self.vault.watch(position).await?;
-                loop {
-                    let message = next_message(&mut changes).await?;
-                    (position, backoff) = (Some(message.position), Backoff::default());
-                    if let Some(change) = message.change.filter(|change| change.removed) {
-                        self.borrows.end_those_of(&change.session_id);
-                    }
-                }
-            };
-            let Err(error): Result<std::convert::Infallible> = following.await;
-            tracing::warn!(%error, "watching the vault again");
-            position = position.filter(|_| error.reason != Reason::PositionExpired);
-            backoff.pause().await;
+    fn end_those(&self, cause: EndCause, verdict: Verdict, which: impl Fn(&Live) -> bool) {
+        for live in self.0.borrow().borrows.values().filter(|live| which(live)) {
+            live.request_end(cause, verdict);
         }
     }
 }

@@ -38,13 +38,17 @@ impl Slots {
         let _ = self.free.acquire_many(self.max).await;
     }
 
+    pub fn try_take(&self) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_owned().ok()
+    }
+
     /// Waiters are served in order.
     pub async fn take(
         &self,
         deadline: Instant,
         on_wait: impl FnOnce(String),
     ) -> Result<OwnedSemaphorePermit> {
-        if let Ok(slot) = self.free.clone().try_acquire_owned() {
+        if let Some(slot) = self.try_take() {
             return Ok(slot);
         }
         let cap = format!("the harness runs at most {} at once ({})", self.max, self.setting);
@@ -55,6 +59,18 @@ impl Slots {
 }
 
 impl Harness {
+    /// A slot for a local browser. One that only waits to be wanted gives way.
+    pub(crate) async fn take_slot(
+        &self,
+        deadline: Instant,
+        on_wait: impl FnOnce(String),
+    ) -> Result<OwnedSemaphorePermit> {
+        match self.slots.try_take().or_else(|| self.standbys.give_way()) {
+            Some(slot) => Ok(slot),
+            None => self.slots.take(deadline, on_wait).await,
+        }
+    }
+
     /// The seat is held until the borrow's record ends.
     pub(super) async fn take_seat(
         &self,

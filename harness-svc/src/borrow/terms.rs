@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use borrowser_proto::{Role, StartBorrow};
+use borrowser_proto::{OpenLoginWindowRequest, Role, StartBorrow};
 use borrowser_shared::{
     Result,
     auth::Caller,
     clock::{self, DAY},
+    fail,
     ids::{Name, RunId},
 };
 
@@ -18,10 +19,23 @@ const LIFETIME_DEFAULT: Duration = Duration::from_secs(4 * 60 * 60);
 /// Longer than any borrow's wait and lifetime together.
 const NEVER: Duration = DAY.saturating_mul(3);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Lend,
+    /// A program signs in.
+    Login,
+    /// A person signs in.
+    Window,
+    /// Nothing is lent.
+    Check,
+}
+
 pub struct Terms {
     pub(super) session: Name,
+    pub(super) kind: Kind,
     pub(super) persist: bool,
-    pub(super) login: bool,
+    /// Check the login before lending it.
+    pub(super) check: bool,
     pub(super) run: Option<RunId>,
     pub(super) wait: Duration,
     /// How long its client may be silent.
@@ -34,8 +48,21 @@ pub struct Terms {
 }
 
 impl Terms {
-    pub(super) fn of_client(caller: &Caller, start: &StartBorrow, lease: Duration) -> Result<Self> {
+    /// With no `lease`, the borrow needs no heartbeat.
+    pub fn of_client(
+        caller: &Caller,
+        start: &StartBorrow,
+        lease: Option<Duration>,
+    ) -> Result<Self> {
         let session = caller.session_name(&start.name)?;
+        let kind = match (start.login, start.check_only, start.check) {
+            (false, false, _) => Kind::Lend,
+            (false, true, _) => Kind::Check,
+            (true, false, false) => Kind::Login,
+            (true, ..) => {
+                fail!(InvalidArgument, "a login is checked when it is saved; ask for no check")
+            }
+        };
         if start.login {
             caller
                 .require_role(Role::Operator, "signing in")
@@ -47,11 +74,12 @@ impl Terms {
         let max_lifetime = duration("--max-lifetime", start.max_lifetime)?;
         Ok(Self {
             session,
+            kind,
             persist: start.persist,
-            login: start.login,
+            check: start.check || start.check_only,
             run: None,
             wait: wait.unwrap_or(WAIT_DEFAULT),
-            lease,
+            lease: lease.filter(|_| kind != Kind::Check).unwrap_or(NEVER),
             idle_timeout: idle_timeout.unwrap_or(IDLE_DEFAULT),
             max_lifetime: max_lifetime.unwrap_or(LIFETIME_DEFAULT),
             deliver_downloads: start.deliver_downloads,
@@ -59,12 +87,34 @@ impl Terms {
         })
     }
 
+    pub fn of_window(caller: &Caller, request: &OpenLoginWindowRequest) -> Result<Self> {
+        let OpenLoginWindowRequest { name, wait, idle_timeout, max_lifetime, cloud, .. } =
+            request.clone();
+        let start = StartBorrow {
+            name,
+            login: true,
+            wait,
+            idle_timeout,
+            max_lifetime,
+            cloud,
+            ..Default::default()
+        };
+        Ok(Self { kind: Kind::Window, ..Self::of_client(caller, &start, None)? })
+    }
+
     /// Nobody waits at a terminal for a step, and its own timeout bounds it.
-    pub fn of_step(run: RunId, session: Name, persist: bool, cloud: Option<Order>) -> Self {
+    pub fn of_step(
+        run: RunId,
+        session: Name,
+        persist: bool,
+        check: bool,
+        cloud: Option<Order>,
+    ) -> Self {
         Self {
             session,
+            kind: Kind::Lend,
             persist,
-            login: false,
+            check,
             run: Some(run),
             wait: DAY,
             lease: NEVER,
@@ -73,5 +123,9 @@ impl Terms {
             deliver_downloads: true,
             cloud,
         }
+    }
+
+    pub(super) fn is_login(&self) -> bool {
+        matches!(self.kind, Kind::Login | Kind::Window)
     }
 }

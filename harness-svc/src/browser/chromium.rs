@@ -5,8 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use borrowser_proto::Device;
 use borrowser_shared::{Result, error};
 
+use super::device;
 use crate::{egress::NOWHERE, sandbox::PROXY_ADDRESS};
 
 /// The binaries themselves: those on PATH are shell wrappers that add a distribution's flags.
@@ -18,9 +20,7 @@ const USUAL_PLACES: &[&str] = &[
 ];
 
 const FLAGS: &[&str] = &[
-    "--headless",
     "--remote-debugging-pipe",
-    "--window-size=1280,800",
     // Nothing opens until the state is restored.
     "--no-startup-window",
     "--no-first-run",
@@ -78,8 +78,9 @@ pub fn installations(configured: Option<&Path>) -> impl Iterator<Item = PathBuf>
     binaries.filter_map(|binary| Some(binary.canonicalize().ok()?.parent()?.to_owned()))
 }
 
-pub fn arguments(profile: &Path, sandboxed: bool) -> Vec<OsString> {
+pub fn arguments(profile: &Path, sandboxed: bool, device: &Device) -> Vec<OsString> {
     let mut flags: Vec<String> = FLAGS.iter().map(ToString::to_string).collect();
+    flags.extend(device::flags(device));
     // These services ignore the flags above.
     flags.extend(
         ["--gaia-url", "--component-updater=url-source", "--gcm-checkin-url"]

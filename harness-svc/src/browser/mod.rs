@@ -1,6 +1,8 @@
 //! A browser that holds one version's state: restoring it, and capturing what it became.
 
+mod check;
 mod chromium;
+mod device;
 mod origins;
 mod portable;
 mod process;
@@ -12,17 +14,19 @@ mod session_storage;
 
 use std::{collections::HashSet, sync::Arc};
 
-use borrowser_proto::{Cookie, OriginStorage, Overlay};
+use borrowser_proto::{Cookie, Device, OriginStorage, Overlay};
 use borrowser_shared::{
     Error, Reason, Result,
-    cdp::{Cdp, Workbench, cookies},
+    cdp::{Cdp, Observer, Workbench, cookies},
     error, fail,
     state_files::cookie,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::{
+    check::Probe,
     chromium::installations,
+    device::window_size,
     portable::Portable,
     process::tail,
     profile::{Materializer, Tree},
@@ -33,7 +37,7 @@ use self::{process::Process, session_storage::SessionStorages};
 use crate::{
     Harness,
     egress::Egress,
-    gateway::{Borrower, Hub},
+    gateway::{Borrower, Hub, target_id},
     runtime_dir::Workdir,
     vault::Unpacked,
 };
@@ -48,6 +52,11 @@ pub struct Browser {
     /// The origins whose storage was written into the profile before the launch.
     seeded: HashSet<String>,
     session_storages: Option<SessionStorages>,
+    /// The targets that are the harness's own, once there is a tab for clients too.
+    hidden: Option<HashSet<String>>,
+    /// It has no effect on a cloud browser.
+    pub egress: Arc<Egress>,
+    _emulation: Option<Observer>,
 }
 
 enum Body {
@@ -56,16 +65,25 @@ enum Body {
 }
 
 impl Browser {
-    fn new(body: Body, keeper: String) -> Self {
-        Self { body, keeper, seeded: HashSet::new(), session_storages: None }
+    fn new(body: Body, keeper: String, egress: Arc<Egress>) -> Self {
+        Self {
+            body,
+            keeper,
+            seeded: HashSet::new(),
+            session_storages: None,
+            hidden: None,
+            egress,
+            _emulation: None,
+        }
     }
 
-    /// Starts Chromium on the tree that is in `workdir`.
-    pub async fn launch(harness: &Harness, workdir: &Workdir, egress: Arc<Egress>) -> Result<Self> {
+    /// Starts Chromium on the tree that is in `workdir`. It has no network until its egress opens.
+    pub async fn launch(harness: &Harness, workdir: &Workdir, device: &Device) -> Result<Self> {
         workdir.check_room()?;
-        let process = Process::launch(harness, workdir, egress).await?;
+        let egress = Arc::<Egress>::default();
+        let process = Process::launch(harness, workdir, egress.clone(), device).await?;
         match open_tab(&process.cdp).await {
-            Ok(keeper) => Ok(Self::new(Body::Local(process.into()), keeper)),
+            Ok(keeper) => Ok(Self::new(Body::Local(process.into()), keeper, egress)),
             Err(_) => fail!(
                 BrowserStartFailed,
                 "Chromium opened no page ({}); run `borrowser doctor`",
@@ -79,7 +97,7 @@ impl Browser {
         harness: &Harness,
         stored: &Unpacked,
         workdir: &Workdir,
-        egress: Arc<Egress>,
+        device: &Device,
     ) -> Result<Self> {
         let origins =
             if stored.tree.is_empty() { stored.overlay.origins.clone() } else { Vec::new() };
@@ -87,7 +105,7 @@ impl Browser {
         let seeded =
             tokio::task::spawn_blocking(move || seed::write_local_storage(&root, &origins))
                 .await??;
-        let browser = Self { seeded, ..Self::launch(harness, workdir, egress).await? };
+        let browser = Self { seeded, ..Self::launch(harness, workdir, device).await? };
         let (ours, written_by) = (browser.major_version(), stored.chromium_major);
         if written_by > ours {
             browser.kill().await;
@@ -104,7 +122,7 @@ impl Browser {
     pub async fn adopt(remote: Remote) -> Result<Self> {
         let cdp = &remote.socket.cdp;
         match tokio::try_join!(open_tab(cdp), cdp.run(None, "Storage.clearCookies", json!({}))) {
-            Ok((keeper, ())) => Ok(Self::new(Body::Cloud(remote.into()), keeper)),
+            Ok((keeper, ())) => Ok(Self::new(Body::Cloud(remote.into()), keeper, Arc::default())),
             Err(cause) => {
                 let error = remote
                     .rental
@@ -163,24 +181,46 @@ impl Browser {
             .collect())
     }
 
-    /// Makes the browser ready for clients: one blank tab, and sessionStorage for every tab.
+    /// Opens the one blank tab that clients find, unless it is open already.
+    pub async fn open_first_tab(&mut self) -> Result<&HashSet<String>> {
+        let hidden = match self.hidden.take() {
+            Some(hidden) => hidden,
+            None => {
+                let filter = json!({"filter": [{"type": "page"}, {"type": "tab"}]});
+                let (listed, _) = tokio::try_join!(biased; self.cdp().call::<Value>(None, "Target.getTargets", filter), open_tab(self.cdp()))?;
+                let targets = listed["targetInfos"].as_array().into_iter().flatten();
+                targets.map(|target| target_id(target).to_owned()).collect()
+            }
+        };
+        Ok(self.hidden.insert(hidden))
+    }
+
+    /// Makes the browser ready for clients: every tab gets the device and the sessionStorage.
     pub async fn present(
         &mut self,
         overlay: &Overlay,
         workdir: &Workdir,
+        device: &Device,
         borrower: Borrower,
     ) -> Result<Hub> {
+        let hidden = self.open_first_tab().await?.clone();
         let (switchboard, downloads_inside) = match &self.body {
             Body::Local(process) => (&process.switchboard, Some(process.downloads_inside.as_str())),
             Body::Cloud(remote) => (&remote.switchboard, None),
         };
         let cdp = self.cdp().clone();
-        let hub =
-            Hub::new(&cdp, switchboard.clone(), workdir.downloads(), downloads_inside, borrower)
-                .await?;
+        let hub = Hub::new(
+            &cdp,
+            switchboard.clone(),
+            hidden,
+            workdir.downloads(),
+            downloads_inside,
+            borrower,
+        )
+        .await?;
+        self._emulation = device::emulate(&cdp, device, matches!(self.body, Body::Local(_)));
         self.session_storages =
             Some(SessionStorages::follow(&cdp, &self.keeper, &overlay.session_storage).await?);
-        open_tab(&cdp).await?;
         Ok(hub)
     }
 

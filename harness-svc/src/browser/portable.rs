@@ -7,7 +7,7 @@ use borrowser_proto::OriginStorage;
 use borrowser_shared::{Result, snapshot::PROFILE_FOLDER, state_files::storage};
 
 use super::{Browser, origins::origins_with_storage};
-use crate::{Harness, egress::Egress, runtime_dir::Workdir, vault::Unpacked};
+use crate::{Harness, runtime_dir::Workdir, vault::Unpacked};
 
 #[derive(Default)]
 pub struct Portable {
@@ -30,7 +30,7 @@ impl Portable {
         if origins.is_empty() {
             return Ok(portable);
         }
-        let browser = Browser::launch_on(harness, stored, workdir, Egress::none()).await?;
+        let browser = Browser::launch_on(harness, stored, workdir, &Default::default()).await?;
         let reading = async {
             browser.restore(&stored.overlay).await?;
             browser.read_storage(origins).await

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use borrowser_proto::Device;
 use borrowser_shared::{
     Error, Result,
     cdp::{Cdp, MESSAGE_BYTES_MAX, Outgoing},
@@ -50,13 +51,19 @@ pub struct Process {
 }
 
 impl Process {
-    pub async fn launch(harness: &Harness, workdir: &Workdir, egress: Arc<Egress>) -> Result<Self> {
+    pub async fn launch(
+        harness: &Harness,
+        workdir: &Workdir,
+        egress: Arc<Egress>,
+        device: &Device,
+    ) -> Result<Self> {
         let (sandbox, program) =
             (&harness.sandbox, chromium::find(harness.settings.chromium.as_deref())?);
         let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
         let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
-        let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on());
-        let mut confined = sandbox.spawn_browser(&program, arguments, &[&profile, &downloads])?;
+        let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on(), device);
+        let mut confined =
+            sandbox.spawn_browser(&program, arguments, &[&profile, &downloads], device)?;
         let stderr = AbortOnDropHandle::new(tokio::spawn(tail(confined.child.stderr.take())));
         let listener = timeout(START_TIMEOUT, sandbox.proxy_listener(&confined)).await;
 

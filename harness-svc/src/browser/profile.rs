@@ -81,6 +81,10 @@ impl Tree {
         self.written.is_empty()
     }
 
+    pub fn moved_to(&mut self, root: PathBuf) {
+        self.root = root;
+    }
+
     pub fn left_as_stored(self) -> Self {
         Self { as_stored: true, ..self }
     }

@@ -9,6 +9,7 @@ use std::{
 use borrowser_shared::{
     Error, Result,
     cdp::{Observer, Socket},
+    failpoint,
     grpc::ClientTls,
     secret::Secret,
     state_files::storage::web_origin,
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{cloud::Rental, failpoint, gateway::Switchboard};
+use crate::{cloud::Rental, gateway::Switchboard};
 
 /// Browserbase closes a connection that has sent no command for 10 minutes.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);

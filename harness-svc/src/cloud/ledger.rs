@@ -12,7 +12,10 @@ use borrowser_shared::{
 };
 use sqlx::{AssertSqlSafe, Row as _};
 
-use crate::Harness;
+use crate::{Harness, notices::Notice};
+
+/// A provider that stumbles once is not worth a person's time.
+const FAILURES_TO_NOTICE: i64 = 3;
 
 const WITH_OWNER: &str = "SELECT cloud_records.*, seen_at FROM cloud_records LEFT JOIN instances ON instances.id = instance_id";
 
@@ -118,6 +121,15 @@ impl Harness {
         .bind(record.settles_at)
         .execute(self.db.write())
         .await?;
+        if record.attempts.failures >= FAILURES_TO_NOTICE && !record.attempts.last_error.is_empty()
+        {
+            self.queue_notice(
+                self.db.write(),
+                &record.tenant,
+                Notice::cloud_browser(&record.to_proto()),
+            )
+            .await?;
+        }
         Ok(())
     }
 

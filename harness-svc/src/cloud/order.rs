@@ -101,6 +101,11 @@ impl Order {
             );
         }
         let order = Self {
+            screen: self.screen.or(policy
+                .device
+                .as_ref()
+                .map(|device| (device.width, device.height))
+                .filter(|size| size.0 > 0)),
             proxy: (!proxy_url.is_empty()).then(|| parse_proxy(proxy_url)).transpose()?,
             ..self.clone()
         };

@@ -6,7 +6,7 @@ use borrowser_shared::{
     auth::Caller,
     clock::{self, Millis},
     cloud_record::RecordLine,
-    error,
+    error, failpoint,
     ids::TenantId,
     secret::{Secret, random_bytes},
 };
@@ -18,7 +18,7 @@ use super::{
     account::{Account, Trouble},
     ledger::{Attempts, Owner, Record},
 };
-use crate::{Harness, borrow::WAIT_DEFAULT, browser::Remote, failpoint};
+use crate::{Harness, borrow::WAIT_DEFAULT, browser::Remote};
 
 /// End it with [`Rental::give_back`]. One that is dropped is left to recovery.
 pub struct Rental {

@@ -2,11 +2,14 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    sync::LazyLock,
+    sync::{LazyLock, Mutex},
 };
 
 use borrowser_proto::Policy;
-use borrowser_shared::hosts::{HostRule, parse_site};
+use borrowser_shared::{
+    hosts::{HostRule, parse_site},
+    sync::lock,
+};
 use ipnet::IpNet;
 use url::Host;
 
@@ -46,7 +49,7 @@ pub enum Block {
 }
 
 pub struct Rules {
-    named: Vec<HostRule>,
+    named: Mutex<Vec<HostRule>>,
     strict: bool,
     pub(super) ceiling: Ceiling,
 }
@@ -55,11 +58,19 @@ impl Rules {
     pub fn new(policy: &Policy, ceiling: Ceiling) -> Self {
         let site = parse_site(&policy.site).ok().as_ref().and_then(HostRule::of_url);
         let more = policy.allow_hosts.iter().filter_map(|host| HostRule::parse(host).ok());
-        Self { named: site.into_iter().chain(more).collect(), strict: policy.strict_hosts, ceiling }
+        Self {
+            named: Mutex::new(site.into_iter().chain(more).collect()),
+            strict: policy.strict_hosts,
+            ceiling,
+        }
+    }
+
+    pub fn name(&self, rule: HostRule) {
+        lock(&self.named).push(rule);
     }
 
     pub fn names(&self, host: &Host, port: u16) -> bool {
-        self.named.iter().any(|rule| rule.covers(host, port))
+        lock(&self.named).iter().any(|rule| rule.covers(host, port))
     }
 
     /// Judged before any look-up, since a name alone can carry data out.

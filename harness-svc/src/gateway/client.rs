@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use axum::extract::ws::{Message, Utf8Bytes, WebSocket};
+use axum::extract::ws::{CloseFrame, Message, Utf8Bytes, WebSocket, close_code};
 use borrowser_shared::{Error, Result, cdp::Outgoing, error, fail};
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, stream::FuturesOrdered};
@@ -17,7 +17,7 @@ use super::{
     hub::target_id,
     switchboard::{Line, Queued, split_session},
 };
-use crate::sandbox::PROXY_ADDRESS;
+use crate::{sandbox::PROXY_ADDRESS, web};
 
 /// Commands that the pipe has not taken yet.
 const UNWRITTEN_MAX: usize = 16;
@@ -25,6 +25,10 @@ const DOWNLOAD_EVENTS_MAX: usize = 256;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const UPLOAD_BY_PATH: &str = "A borrowed browser cannot see your files, so send their content \
     instead of their paths. Playwright does unless it is given is_local=True.";
+/// Past its own limit of 300, Chromium answers with no id, and the client would wait for ever.
+const DEPTH_MAX: usize = 290;
+/// For the commands that the gateway reads, which take tens of times their size to parse.
+const PARSED_BYTES_MAX: usize = 2 << 20;
 const SERVER_ERROR: i32 = -32000;
 const SESSION_NOT_FOUND: i32 = -32001;
 const INVALID_REQUEST: i32 = -32600;
@@ -53,7 +57,7 @@ struct Command<'a> {
 }
 
 /// Relays until the client leaves or the borrow ends.
-pub(super) async fn serve(socket: WebSocket, hub: &Hub) {
+pub async fn serve(socket: WebSocket, hub: &Hub) {
     let Ok(root) = hub.cdp.text(None, "Target.attachToBrowserTarget", json!({}), "sessionId").await
     else {
         return;
@@ -88,6 +92,7 @@ impl Client<'_> {
         let hub = self.hub;
         let (mut download_events, mut passing_on) =
             (hub.downloads.subscribe(), FuturesOrdered::new());
+        let mut pings = web::pings();
         loop {
             tokio::select! {
                 // The browser's messages first: a download's frame is announced before it is.
@@ -95,7 +100,8 @@ impl Client<'_> {
                 Some(queued) = self.queued.recv() => self.on_browser_message(queued.message).await?,
                 received = self.socket.recv() => match received {
                     Some(Ok(Message::Text(text))) => self.on_command(&text).await?,
-                    Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
+                    Some(Err(cause)) => return self.say_why(&cause.to_string()).await,
+                    Some(Ok(Message::Close(_))) | None => return Ok(()),
                     Some(Ok(_)) => {}
                 },
                 event = download_events.recv(), if passing_on.len() < DOWNLOAD_EVENTS_MAX => match (event, &self.wish) {
@@ -103,6 +109,7 @@ impl Client<'_> {
                     (Err(RecvError::Closed), _) => return Ok(()),
                     _ => {}
                 },
+                _ = pings.tick() => self.socket.send(Message::Ping(Bytes::new())).await.map_err(gone)?,
                 Some(message) = passing_on.next() => {
                     if let Some(message) = message {
                         self.send(message.into()).await?;
@@ -128,6 +135,11 @@ impl Client<'_> {
         }
 
         let raw = command.params.map_or("{}", RawValue::get);
+        if is_too_deep(raw) {
+            return self
+                .refuse(&command, &format!("The parameters are nested over {DEPTH_MAX} deep."))
+                .await;
+        }
         let is_special = ["Browser.", "Target.", "Storage."]
             .iter()
             .any(|domain| command.method.starts_with(domain))
@@ -135,6 +147,11 @@ impl Client<'_> {
                 &*command.method,
                 "Page.close" | "Page.setDownloadBehavior" | "DOM.setFileInputFiles"
             );
+        if is_special && raw.len() > PARSED_BYTES_MAX {
+            return self
+                .refuse(&command, "This command's parameters are over 2 MiB. Send them in parts.")
+                .await;
+        }
         let Some(mut params) =
             is_special.then(|| serde_json::from_str::<Value>(raw).ok()).flatten()
         else {
@@ -144,14 +161,7 @@ impl Client<'_> {
         match self.answer(&command, &params, context).await {
             Ok(None) => self.forward(&command, &params.to_string()).await?,
             Ok(Some(result)) => self.reply(&command, "result", result).await?,
-            Err(error) => {
-                self.reply(
-                    &command,
-                    "error",
-                    json!({"code": SERVER_ERROR, "message": error.message}),
-                )
-                .await?
-            }
+            Err(error) => self.refuse(&command, &error.message).await?,
         }
         // To this client the browser has closed. The borrow, and its state, go on.
         if command.method == "Browser.close" {
@@ -254,6 +264,22 @@ impl Client<'_> {
         Ok(())
     }
 
+    async fn refuse(&mut self, command: &Command<'_>, message: &str) -> Result<()> {
+        self.reply(command, "error", json!({"code": SERVER_ERROR, "message": message})).await
+    }
+
+    /// For a client that may still be listening after a message that could not be read.
+    async fn say_why(&mut self, cause: &str) -> Result<()> {
+        let (code, reason) = match cause.contains("too long") {
+            true => (close_code::SIZE, "A CDP message is at most 256 MiB."),
+            false => (close_code::PROTOCOL, "That is not a WebSocket message."),
+        };
+        self.socket
+            .send(Message::Close(Some(CloseFrame { code, reason: reason.into() })))
+            .await
+            .map_err(gone)
+    }
+
     /// Replies after the events that the command has caused.
     async fn reply(&mut self, command: &Command<'_>, field: &str, body: Value) -> Result<()> {
         while let Ok(queued) = self.queued.try_recv() {
@@ -292,6 +318,21 @@ impl Client<'_> {
     async fn send(&mut self, text: Utf8Bytes) -> Result<()> {
         self.socket.send(Message::Text(text)).await.map_err(gone)
     }
+}
+
+/// `json` is valid.
+fn is_too_deep(json: &str) -> bool {
+    let (mut bytes, mut depth, mut in_text) = (json.bytes(), 0, false);
+    while let Some(byte) = bytes.next().filter(|_| depth <= DEPTH_MAX) {
+        match (byte, in_text) {
+            (b'\\', _) => drop(bytes.next()),
+            (b'"', _) => in_text = !in_text,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth -= 1,
+            _ => {}
+        }
+    }
+    depth > DEPTH_MAX
 }
 
 fn gone(cause: impl std::fmt::Display) -> Error {

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use borrowser_proto::CheckResult;
 use borrowser_shared::{
     Result,
     cdp::{Cdp, Observer},
@@ -40,10 +41,12 @@ pub struct Hub {
     pub(super) cdp: Cdp,
     pub(super) switchboard: Arc<Switchboard>,
     /// The targets that existed before any client: the harness's own.
-    pub(super) hidden: HashSet<String>,
+    pub hidden: HashSet<String>,
     pub(super) places: Arc<Semaphore>,
-    pub(super) closed: CancellationToken,
+    pub closed: CancellationToken,
     last_command: Mutex<Instant>,
+    /// What a check found, until the next command makes that old news.
+    checked: Mutex<Option<CheckResult>>,
     open_pages: watch::Receiver<HashSet<String>>,
     _following_pages: Observer,
 }
@@ -52,6 +55,7 @@ impl Hub {
     pub async fn new(
         cdp: &Cdp,
         switchboard: Arc<Switchboard>,
+        hidden: HashSet<String>,
         downloads: PathBuf,
         downloads_inside: Option<&str>,
         borrower: Borrower,
@@ -68,12 +72,7 @@ impl Hub {
             }),
             _ => {}
         });
-        let (targets, (), downloads) = tokio::try_join!(
-            cdp.call::<Value>(
-                None,
-                "Target.getTargets",
-                json!({"filter": [{"type": "page"}, {"type": "tab"}]})
-            ),
+        let ((), downloads) = tokio::try_join!(
             cdp.run(
                 None,
                 "Target.setDiscoverTargets",
@@ -81,13 +80,14 @@ impl Hub {
             ),
             Downloads::start(cdp, downloads, downloads_inside),
         )?;
-        let hidden = targets["targetInfos"].as_array().into_iter().flatten();
+
         Ok(Self {
             borrower,
             downloads,
             cdp: cdp.clone(),
             switchboard,
-            hidden: hidden.map(|target| target_id(target).to_owned()).collect(),
+            hidden,
+            checked: Mutex::default(),
             places: Arc::new(Semaphore::new(CLIENTS_MAX)),
             closed: CancellationToken::new(),
             last_command: Mutex::new(Instant::now()),
@@ -100,7 +100,16 @@ impl Hub {
         *lock(&self.last_command)
     }
 
-    pub(super) fn note_command(&self) {
+    pub fn checked(&self) -> Option<CheckResult> {
+        *lock(&self.checked)
+    }
+
+    pub fn note_check(&self, result: CheckResult) {
+        *lock(&self.checked) = Some(result);
+    }
+
+    pub fn note_command(&self) {
+        *lock(&self.checked) = None;
         *lock(&self.last_command) = Instant::now();
     }
 
@@ -117,7 +126,7 @@ impl Hub {
     }
 
     /// Returns once the pages are gone, and every client's events about them are queued.
-    pub(super) async fn close_pages(&self, pages: HashSet<String>) {
+    pub async fn close_pages(&self, pages: HashSet<String>) {
         if pages.is_empty() {
             return;
         }
@@ -134,6 +143,6 @@ impl Hub {
     }
 }
 
-pub(super) fn target_id(object: &Value) -> &str {
+pub fn target_id(object: &Value) -> &str {
     object["targetId"].as_str().unwrap_or_default()
 }

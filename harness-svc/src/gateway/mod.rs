@@ -7,13 +7,16 @@
 mod client;
 mod contexts;
 mod downloads;
+mod entrances;
 mod hub;
-mod server;
 mod switchboard;
+mod tap;
 
 pub use self::{
+    client::serve as serve_client,
     downloads::Delivery,
-    hub::{Borrower, Hub},
-    server::{Entrance, Gateway},
+    entrances::{Entrance, Gateway, accept_cdp, refuse_web_pages},
+    hub::{Borrower, Hub, target_id},
     switchboard::Switchboard,
+    tap::Tap,
 };

@@ -7,7 +7,10 @@ use borrowser_proto::{
     DownloadPart, DownloadResult, EndCause, Verdict, borrow_request::Action,
     borrow_response::Event,
 };
-use borrowser_shared::{Result, clock, error, fail, grpc::Outbox};
+use borrowser_shared::{
+    Result, clock, error, fail,
+    grpc::{KEEP_ALIVE, Outbox},
+};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
@@ -24,8 +27,10 @@ pub async fn serve(
     live.heard();
     live.attachments.send_modify(|count| *count += 1);
     let mut attachments = live.attachments.subscribe();
-    let accepted =
-        BorrowAccepted { id: live.id.to_string(), heartbeat_interval: clock::to_proto(lease / 5) };
+    let accepted = BorrowAccepted {
+        id: live.id.to_string(),
+        heartbeat_interval: clock::to_proto(KEEP_ALIVE.min(lease / 5)),
+    };
     send(outbox, Event::Accepted(accepted)).await?;
 
     let (results, download_results) = mpsc::channel(1);
@@ -44,7 +49,7 @@ async fn report(live: &Live, outbox: &Events) -> Result<()> {
     let (mut views, mut notices_sent, mut ready_sent, mut last_progress) =
         (live.watch(), 0, false, None);
     loop {
-        let View { borrow, progress, cdp_url } = views.borrow_and_update().clone();
+        let View { borrow, progress, cdp_url, .. } = views.borrow_and_update().clone();
         if progress != last_progress {
             last_progress.clone_from(&progress);
             if let Some(event) = progress {

@@ -1,16 +1,19 @@
 //! The harness's gRPC services. They translate and delegate.
 
 mod borrow_stream;
+mod borrows;
 mod cloud;
+mod harness;
+mod operator;
 mod runs;
-mod services;
 
 use axum::{Router, extract::Request, response::IntoResponse, routing::post};
 use borrowser_proto::{
     access_service_server as access, audit_service_server as audit,
-    borrow_service_server as borrow, cloud_service_server, harness_service_server as harness,
-    key_service_server as keys, lock_service_server as lock, run_service_server as run,
-    session_service_server as session, version_service_server as version,
+    borrow_service_server as borrow, cloud_service_server, harness_service_server,
+    key_service_server as keys, lock_service_server as lock, operator_service_server,
+    run_service_server as run, session_service_server as session,
+    version_service_server as version,
 };
 use borrowser_shared::{Error, Result, auth, grpc};
 use tonic::{Status, body::Body, service::Routes};
@@ -22,7 +25,8 @@ const OWN: &[&str] = &[
     borrow::SERVICE_NAME,
     run::SERVICE_NAME,
     cloud_service_server::SERVICE_NAME,
-    harness::SERVICE_NAME,
+    harness_service_server::SERVICE_NAME,
+    operator_service_server::SERVICE_NAME,
 ];
 /// Passed on untouched, so that a client needs one address. The vault checks their tokens.
 const FORWARDED: &[&str] = &[
@@ -34,6 +38,10 @@ const FORWARDED: &[&str] = &[
     audit::SERVICE_NAME,
 ];
 
+pub fn services() -> Vec<&'static str> {
+    [OWN, FORWARDED].concat()
+}
+
 type Reply<T> = Result<tonic::Response<T>, Status>;
 
 /// Keeps the generated traits' method names apart from the harness's own.
@@ -42,13 +50,14 @@ struct Api(Harness);
 
 impl Harness {
     /// The harness's services behind authentication, and the vault's public ones.
-    pub async fn router(&self) -> Result<Router> {
+    pub fn router(&self) -> Result<Router> {
         let api = Api(self.clone());
         let routes = Routes::new(borrow::BorrowServiceServer::new(api.clone()))
             .add_service(cloud_service_server::CloudServiceServer::new(api.clone()))
             .add_service(run::RunServiceServer::new(api.clone()))
-            .add_service(harness::HarnessServiceServer::new(api));
-        let own = grpc::with_health_and_reflection(routes, &[OWN, FORWARDED].concat()).await?;
+            .add_service(operator_service_server::OperatorServiceServer::new(api.clone()))
+            .add_service(harness_service_server::HarnessServiceServer::new(api));
+        let own = grpc::with_health_and_reflection(routes, &self.health)?;
         let vault = self.vault.forwarding.clone();
         let forward =
             async move |request: Request| match vault.oneshot(request.map(Body::new)).await {

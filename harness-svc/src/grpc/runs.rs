@@ -4,7 +4,6 @@ use borrowser_shared::{
     error,
     grpc::{ResponseStream, next_message, respond, to_the_end, upload},
     ids::RequestId,
-    paging::Page,
 };
 use futures::TryStreamExt;
 use tonic::{Request, Response, Streaming};
@@ -18,12 +17,14 @@ impl RunService for Api {
         request: Request<Streaming<StartRunRequest>>,
     ) -> Reply<StartRunResponse> {
         let ((caller, mut messages), harness) = (Caller::of(request)?, self.0.clone());
+        let place = harness.transfers.admit(&caller.tenant)?;
         let mut first = next_message(&mut messages).await?;
         let folder = upload(&mut first, messages, |message| {
             (std::mem::take(&mut message.folder), message.last)
         });
         let (spec, id) = (first.spec.unwrap_or_default(), RequestId::parse(&first.request_id)?);
         let starting = async move {
+            let _place = place;
             Ok(StartRunResponse { run: Some(harness.start_run(&caller, spec, &id, folder).await?) })
         };
         to_the_end(&self.0.tasks, starting).await
@@ -36,9 +37,7 @@ impl RunService for Api {
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(
-            self.0.list_runs(&caller, Page::new(request.page_size, &request.page_token)?).await?,
-        ))
+        Ok(Response::new(self.0.list_runs(&caller, &request).await?))
     }
 
     type WatchRunStream = ResponseStream<WatchRunResponse>;
@@ -57,8 +56,10 @@ impl RunService for Api {
         request: Request<DownloadRunOutputRequest>,
     ) -> Reply<Self::DownloadRunOutputStream> {
         let (caller, request) = Caller::of(request)?;
+        let place = self.0.transfers.admit(&caller.tenant)?;
         let mut content = self.0.run_output(&caller, &request.id).await?;
         Ok(respond(&self.0.tasks, async move |outbox| {
+            let _place = place;
             while let Some(data) = content.try_next().await? {
                 outbox.send(DownloadRunOutputResponse { data }).await?;
             }

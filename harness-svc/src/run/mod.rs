@@ -17,13 +17,12 @@ mod step;
 mod store;
 mod workspace;
 
-use borrowser_proto::{ListRunsResponse, Run, RunSpec, RunState};
+use borrowser_proto::{ListRunsRequest, ListRunsResponse, Run, RunSpec, RunState};
 use borrowser_shared::{
     Reason, Result,
     auth::Caller,
-    error,
+    error, failpoint,
     ids::{Name, RequestId, RunId},
-    paging::Page,
     snapshot::{self, archive},
 };
 use bytes::Bytes;
@@ -31,7 +30,7 @@ use futures::stream::BoxStream;
 
 pub use self::scheduler::Scheduler;
 use self::{archives::FOLDER, spec::Input, state::Progress, store::Stored};
-use crate::{Harness, failpoint};
+use crate::{Harness, borrow::no_check};
 
 const FOLDER_BYTES_MAX: u64 = 64 << 20;
 
@@ -50,7 +49,17 @@ impl Harness {
         let id = RunId::generate();
         let progress = Progress::new(&id, caller, &input.steps);
         for session in progress.sessions() {
-            self.vault.inspect(caller, &caller.session_name(session)?, false).await?;
+            let name = caller.session_name(session)?;
+            let policy = self
+                .vault
+                .inspect(caller, &name, false)
+                .await?
+                .session
+                .and_then(|found| found.policy);
+            let is_checked = input.steps.iter().any(|step| step.check && step.session == session);
+            if is_checked && policy.unwrap_or_default().check_selector.is_empty() {
+                return Err(no_check(&name));
+            }
         }
         let starting = async {
             if self.store_archive(&id, FOLDER, folder, FOLDER_BYTES_MAX).await? > 0 {
@@ -86,9 +95,9 @@ impl Harness {
     pub(crate) async fn list_runs(
         &self,
         caller: &Caller,
-        page: Page<i64>,
+        request: &ListRunsRequest,
     ) -> Result<ListRunsResponse> {
-        let (mut runs, next_page_token) = self.page_of_runs(&caller.tenant, page).await?;
+        let (mut runs, next_page_token) = self.page_of_runs(&caller.tenant, request).await?;
         runs.retain(|stored| stored.is_visible_to(caller));
         Ok(ListRunsResponse {
             runs: runs.into_iter().map(|stored| stored.progress.run).collect(),

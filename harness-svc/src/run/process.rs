@@ -14,7 +14,7 @@ use super::{
     workspace::Workspace,
 };
 use crate::{
-    egress::Egress,
+    egress::{Egress, Route},
     sandbox::{SessionFolders, StepSandbox},
 };
 
@@ -64,7 +64,7 @@ impl Execution<'_> {
         &mut self,
         attempt: &Attempt,
         argv: &[String],
-        egress: Arc<Egress>,
+        route: Arc<Route>,
         session: Option<&SessionFolders>,
     ) -> Result<(Process, SessionPorts)> {
         let (mut sandbox, ports) = self
@@ -85,7 +85,8 @@ impl Execution<'_> {
         ]);
         env.extend(attempt.step.env.clone());
         let (mut logs, mut services) = (JoinSet::new(), JoinSet::new());
-        egress.gate.open();
+        let egress = Arc::<Egress>::default();
+        egress.open(route);
         services.spawn(egress.serve(ports.proxy));
         let (stdout, stderr) = sandbox.run(argv, env).await?;
         logs.spawn(attempt.journal.clone().copy("stdout", stdout));

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use borrowser_proto::RunState;
-use borrowser_shared::{Reason, Result, ids::RunId, sync::retry};
+use borrowser_shared::{Reason, Result, failpoint, ids::RunId, sync::retry};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, interval, sleep, timeout},
@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{state::Outcome, step::Execution, store::Stored};
-use crate::{Harness, failpoint};
+use crate::Harness;
 
 /// Runs that were queued on another replica, and claims that lapse, send no wake-up here.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -27,7 +27,9 @@ pub struct Scheduler {
     executing: watch::Sender<HashMap<RunId, CancellationToken>>,
     /// Each run that only waits for a writer lock holds a receiver.
     waiting: watch::Sender<()>,
-    draining: CancellationToken,
+    closing: CancellationToken,
+    /// Halts every run.
+    halting: CancellationToken,
 }
 
 impl Scheduler {
@@ -58,10 +60,17 @@ impl Scheduler {
     }
 
     /// Takes no more runs, and returns once those in flight have written back and are queued for
-    /// another replica.
-    pub async fn drain(&self) {
-        self.draining.cancel();
-        let _ = self.executing.subscribe().wait_for(HashMap::is_empty).await;
+    /// another replica. A step gets `grace` to finish.
+    pub async fn drain(&self, grace: Duration) {
+        self.closing.cancel();
+        let emptied = async || drop(self.executing.subscribe().wait_for(HashMap::is_empty).await);
+        let _ = timeout(grace, emptied()).await;
+        self.halting.cancel();
+        emptied().await;
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_cancelled()
     }
 }
 
@@ -71,8 +80,8 @@ impl Harness {
         loop {
             let result = tokio::select! {
                 biased;
-                () = self.scheduler.draining.cancelled() => return,
-                _ = sweeps.tick() => self.sweep_archives().await.and(self.take_runs().await),
+                () = self.scheduler.closing.cancelled() => return,
+                _ = sweeps.tick() => self.sweep_archives().await.and(self.expire_notices().await).and(self.take_runs().await),
                 _ = timeout(RECHECK, self.scheduler.due.notified()) => self.take_runs().await,
             };
             if let Err(error) = result {
@@ -105,7 +114,7 @@ impl Harness {
 
     fn begin(&self, stored: Stored) {
         let (harness, id, halt) =
-            (self.clone(), stored.id.clone(), self.scheduler.draining.child_token());
+            (self.clone(), stored.id.clone(), self.scheduler.halting.child_token());
         self.scheduler.executing.send_modify(|runs| drop(runs.insert(id.clone(), halt.clone())));
         self.tasks.spawn(async move {
             let result = tokio::select! {
@@ -156,10 +165,7 @@ impl Harness {
                     self.change_run(&stored.id, Some(stored.claim), |change| {
                         // An earlier try may have committed without our hearing of it.
                         if change.progress.run.steps_done == progress.run.steps_done {
-                            change.conclude_step(
-                                outcome.clone(),
-                                self.scheduler.draining.is_cancelled(),
-                            );
+                            change.conclude_step(outcome.clone(), self.scheduler.is_closing());
                         }
                         Ok(())
                     })

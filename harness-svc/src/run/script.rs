@@ -4,7 +4,7 @@ use std::{io::Write, sync::Arc, time::Duration};
 
 use borrowser_proto::{BorrowOutcome, EndCause, Verdict, borrow_response::Event};
 use borrowser_shared::{
-    Reason, Result, error,
+    Error, Reason, Result, error,
     ids::{Name, RequestId},
     process::{create_private_dir, private_file},
     sign_in,
@@ -23,12 +23,13 @@ use crate::{
     borrow::{Ending, Lent, Live, Loan, Stop, Terms, View},
     cloud::Order,
     sandbox::{CDP_ADDRESS, SessionFolders},
+    web,
 };
 
 /// Why a script is over.
 enum Over {
     Exited(Exit),
-    SignedOut(String),
+    SignedOut(Error),
     BorrowEnded(Ending),
 }
 
@@ -36,6 +37,8 @@ enum Over {
 struct Driven<'a, 'b> {
     loan: &'b mut Loan<'a>,
     lent: Option<Lent>,
+    /// Only its first browser is checked.
+    vetted: bool,
 }
 
 impl Execution<'_> {
@@ -51,7 +54,13 @@ impl Execution<'_> {
             self.input.cloud.as_ref(),
             Some(Duration::from_millis(attempt.step.timeout_ms)),
         )?;
-        let terms = Terms::of_step(self.id.clone(), session.clone(), attempt.step.persist, cloud);
+        let terms = Terms::of_step(
+            self.id.clone(),
+            session.clone(),
+            attempt.step.persist,
+            attempt.step.check,
+            cloud,
+        );
         let (live, _registration) = harness.new_borrow(&self.caller, &terms)?;
         harness.insert_record(&self.caller, &RequestId::generate(), &live).await?;
 
@@ -72,7 +81,7 @@ impl Execution<'_> {
                             aside = None;
                         }
                     }
-                    () = halt.cancelled(), if !live.is_ending() => live.request_end(EndCause::Shutdown, Verdict::Keep),
+                    () = halt.cancelled(), if live.end_requested().is_none() => live.request_end(EndCause::Shutdown, Verdict::Keep),
                 }
             }
         };
@@ -90,20 +99,14 @@ impl Execution<'_> {
 
         Ok(match result {
             Ok((_, Over::Exited(exit))) => exit.stops("script", &attempt.step),
-            Ok((_, Over::SignedOut(why))) => {
-                let why = if why.is_empty() { why } else { format!(" ({why})") };
-                Some(Outcome::NeedsLogin(format!(
-                    "the script found '{session}' signed out{why}; {}",
-                    sign_in::advice(session)
-                )))
-            }
+            Ok((_, Over::SignedOut(cause))) => Some(Outcome::NeedsLogin(cause)),
             Ok((_, Over::BorrowEnded(Ending { cause, .. }))) | Err(Stop::Cancelled(cause)) => {
                 Some(after_early_end(cause, session))
             }
             Err(Stop::Failed(error))
                 if matches!(error.reason, Reason::SessionStale | Reason::SessionNeedsLogin) =>
             {
-                Some(Outcome::NeedsLogin(error.message))
+                Some(Outcome::NeedsLogin(error))
             }
             Err(Stop::Failed(error)) => return Err(error),
         })
@@ -115,8 +118,9 @@ impl Execution<'_> {
         terms: &Terms,
         live: &Arc<Live>,
     ) -> Result<(BorrowOutcome, Over), Stop> {
-        let mut loan = Loan::open(self.harness, &self.caller, terms, live).await?;
-        let mut driven = Driven { loan: &mut loan, lent: None };
+        let caller = self.caller.clone();
+        let mut loan = Loan::open(self.harness, &caller, terms, live).await?;
+        let mut driven = Driven { loan: &mut loan, lent: None, vetted: false };
         let over = self.run_script(attempt, &mut driven, live).await;
         let ending = match &over {
             Ok(Over::BorrowEnded(ending)) => *ending,
@@ -147,12 +151,19 @@ impl Execution<'_> {
         self.begin(attempt).await?;
         driven.loan.mark_active().await?;
         let folders = driven.show_state().await?;
+        if attempt.step.check {
+            driven.launch().await?;
+            // The visit may have spent the token that the script has just been shown.
+            if driven.loan.policy.exclusive {
+                driven.export().await?;
+            }
+        }
         let (mut process, ports) = self
-            .start_process(attempt, &attempt.step.script, driven.loan.egress(), Some(&folders))
+            .start_process(attempt, &attempt.step.script, driven.loan.route(), Some(&folders))
             .await?;
         let (requests, mut asked) = mpsc::channel(1);
         process.services.spawn(control::serve(ports.commands, requests, live.clone()));
-        process.services.spawn(self.harness.gateway.serve_also(ports.cdp));
+        process.services.spawn(web::serve(ports.cdp, None, self.harness.gateway.router()));
 
         let over = self.obey(attempt, &mut process, driven, &mut asked).await;
         self.workspace = Some(process.end().await);
@@ -170,7 +181,7 @@ impl Execution<'_> {
             let Request { command, answer } = tokio::select! {
                 biased;
                 exit = process.exit(attempt.deadline, self.halt) => return Ok(match exit? {
-                    Exit::Status(status) if status == i32::from(sign_in::SIGNED_OUT) => Over::SignedOut(String::new()),
+                    Exit::Status(status) if status == i32::from(sign_in::SIGNED_OUT) => driven.signed_out(""),
                     exit => Over::Exited(exit),
                 }),
                 ending = driven.loan.until_the_end(driven.lent.as_ref()) => return Ok(Over::BorrowEnded(ending)),
@@ -179,7 +190,7 @@ impl Execution<'_> {
             let text = match command {
                 Command::Launch => driven.launch().await?,
                 Command::Export => driven.export().await.map(|()| String::new())?,
-                Command::Invalid(why) => return Ok(Over::SignedOut(why)),
+                Command::Invalid(why) => return Ok(driven.signed_out(&why)),
             };
             let _ = answer.send(text);
         }
@@ -191,7 +202,14 @@ impl Driven<'_, '_> {
     async fn launch(&mut self) -> Result<String, Stop> {
         let lent = match self.lent.take() {
             Some(lent) => lent,
-            None => self.loan.launch(Some(&format!("ws://{CDP_ADDRESS}"))).await?,
+            None => {
+                let lent = self.loan.launch(Some(&format!("ws://{CDP_ADDRESS}"))).await?;
+                if std::mem::replace(&mut self.vetted, true) {
+                    lent
+                } else {
+                    self.loan.vet(lent).await?
+                }
+            }
         };
         Ok(self.lent.insert(lent).url().expose().to_owned())
     }
@@ -203,6 +221,17 @@ impl Driven<'_, '_> {
             self.show_state().await?;
         }
         Ok(())
+    }
+
+    fn signed_out(&self, why: &str) -> Over {
+        let name = self.loan.grant.session.as_ref().map_or("", |session| &session.name);
+        let why = if why.is_empty() { String::new() } else { format!(" ({why})") };
+        let cause = error!(
+            SessionStale,
+            "the script found '{name}' signed out{why}; {}",
+            sign_in::advice(name)
+        );
+        Over::SignedOut(self.loan.about_this_login(cause))
     }
 
     async fn settle(&mut self, ending: Ending) -> Result<BorrowOutcome> {

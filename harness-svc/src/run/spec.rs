@@ -49,6 +49,8 @@ pub struct Step {
     pub persist: bool,
     #[prost(bool, tag = "8")]
     pub retry: bool,
+    #[prost(bool, tag = "9")]
+    pub check: bool,
 }
 
 impl Input {
@@ -78,6 +80,9 @@ impl Input {
                 "persist_session needs a session; set browser_session, or give --session"
             );
         }
+        if spec.check && steps.iter().all(|step| step.session.is_empty()) {
+            fail!(InvalidArgument, "check needs a session; set browser_session, or give --session");
+        }
         Order::parse(spec.cloud.as_ref(), None)?;
         Ok(Self {
             caller: caller.into(),
@@ -97,6 +102,11 @@ impl Step {
         }
         if step.persist_session == Some(true) && session.is_none() {
             fail!(InvalidArgument, "persist_session needs a session; set browser_session");
+        }
+        let check =
+            step.check.unwrap_or(spec.check) && session.is_some() && !step.script.is_empty();
+        if step.check == Some(true) && !check {
+            fail!(InvalidArgument, "check needs a script and a session; set browser_session");
         }
         if step.env.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
             fail!(InvalidArgument, "a variable's name is empty or holds '='; rename it");
@@ -121,6 +131,7 @@ impl Step {
             session: session.map(|name| name.to_string()).unwrap_or_default(),
             persist: step.persist_session.unwrap_or(spec.persist_session),
             retry: step.retry.unwrap_or(true),
+            check,
         })
     }
 }

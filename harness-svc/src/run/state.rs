@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use borrowser_proto::{Run, RunEvent, RunState};
 use borrowser_shared::{
-    Error, Result,
+    Error, Reason, Result,
     auth::Caller,
     clock, error, fail,
     ids::{Name, RunId},
@@ -57,7 +57,7 @@ struct Outline {
 pub enum Outcome {
     /// With the name of its output's archive.
     Finished(String),
-    NeedsLogin(String),
+    NeedsLogin(Error),
     /// Through no fault of its own.
     CutOff,
     Failed(Error),
@@ -70,6 +70,14 @@ pub struct Change {
     /// The session whose login it is parked for, or empty.
     pub waiting_for: String,
     pub events: Vec<RunEvent>,
+    pub alert: Option<Alert>,
+}
+
+/// Why a person should hear of a change.
+pub enum Alert {
+    DeadLogin(Error),
+    Parked,
+    Failed,
 }
 
 impl Progress {
@@ -98,6 +106,10 @@ impl Progress {
             .map(|step| step.session.as_str())
             .filter(|name| !name.is_empty())
             .collect()
+    }
+
+    pub fn step_names(&self) -> Vec<String> {
+        self.steps.iter().map(|step| step.name.clone()).collect()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -178,13 +190,14 @@ impl Change {
                 }
             }
             _ if self.cancel_requested => {}
-            Outcome::NeedsLogin(why) => {
+            Outcome::NeedsLogin(cause) => {
                 self.progress.in_flight = false;
                 self.waiting_for = self.progress.run.session.clone();
                 self.park(format!(
-                    "{why}, then `borrowser runs approve --session {}`",
-                    self.waiting_for
+                    "{}, then `borrowser runs approve --session {}`",
+                    cause.message, self.waiting_for
                 ));
+                self.alert = Some(Alert::DeadLogin(cause));
             }
             // Whoever claims it next decides, as after a crash.
             Outcome::CutOff => {
@@ -246,6 +259,7 @@ impl Change {
         self.progress.run.set_state(RunState::Parked);
         self.progress.run.park_reason = reason.clone();
         self.event("workflow.parked", reason);
+        self.alert = Some(Alert::Parked);
     }
 
     fn unpark(&mut self, state: RunState) {
@@ -256,6 +270,8 @@ impl Change {
 
     fn fail(&mut self, error: Error) {
         self.end(RunState::Failed, "workflow.failed", error.to_string());
+        // Whoever rejects a run knows of it.
+        self.alert = (error.reason != Reason::Rejected).then_some(Alert::Failed);
         self.progress.run.failure = Some(error.into());
     }
 

@@ -26,7 +26,7 @@ use super::{
     store::Stored,
     workspace::Workspace,
 };
-use crate::{Harness, egress::Egress, runtime_dir::Workdir};
+use crate::{Harness, egress::Route, runtime_dir::Workdir};
 
 /// One replica's time with one run.
 pub struct Execution<'a> {
@@ -78,7 +78,7 @@ impl<'a> Execution<'a> {
     }
 
     pub async fn step(&mut self, progress: &Progress) -> Result<Outcome> {
-        if self.halt.is_cancelled() {
+        if self.halt.is_cancelled() || self.harness.scheduler.is_closing() {
             return Ok(Outcome::CutOff);
         }
         let step = self.input.steps.get(progress.run.steps_done as usize).cloned();
@@ -153,13 +153,13 @@ impl<'a> Execution<'a> {
             }
             (None, None) => Default::default(),
         };
-        let egress = Egress::new(
+        let route = Route::new(
             session.as_ref(),
             &proxy_url,
             harness.ceiling.clone(),
             attempt.journal.notices(),
         );
-        let (mut process, _) = self.start_process(attempt, argv, egress, None).await?;
+        let (mut process, _) = self.start_process(attempt, argv, route, None).await?;
         let exit = process.exit(attempt.deadline, self.halt).await;
         self.workspace = Some(process.end().await);
         exit

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use borrowser_proto::{Role, RunState};
+use borrowser_proto::{ListRunsRequest, Role, RunState};
 use borrowser_shared::{
     Error, Result,
     auth::Caller,
@@ -19,9 +19,9 @@ use sqlx::{AssertSqlSafe, Row as _};
 use super::{
     archives::{self, FOLDER},
     spec::Input,
-    state::{Change, Progress},
+    state::{Alert, Change, Progress},
 };
-use crate::Harness;
+use crate::{Harness, notices::Notice};
 
 const RETENTION: Duration = clock::DAY.saturating_mul(30);
 /// All but the input, which may be large.
@@ -112,14 +112,23 @@ impl Harness {
     pub(super) async fn page_of_runs(
         &self,
         tenant: &TenantId,
-        page: Page<i64>,
+        request: &ListRunsRequest,
     ) -> Result<(Vec<Stored>, String)> {
-        let query =
-            sqlx::query(select("tenant_id = $1 AND sequence < $2 ORDER BY sequence DESC LIMIT $3"));
+        let page = Page::<i64>::new(request.page_size, &request.page_token)?;
+        let waiting_for = Name::parse_optional(&request.waiting_for)?;
+        let state = if waiting_for.is_some() { RunState::Parked } else { request.state() };
+        // Left out of the text when it is absent, so that the planner can use an index.
+        let in_state = if state == RunState::Unspecified { "$4 = 0" } else { "state = $4" };
+        let query = sqlx::query(select(&format!(
+            "tenant_id = $1 AND sequence < $2 AND {in_state} AND ($5 = '' OR waiting_for = $5)
+             ORDER BY sequence DESC LIMIT $3"
+        )));
         let mut rows = query
             .bind(tenant)
             .bind(page.after.unwrap_or(i64::MAX))
             .bind(page.limit())
+            .bind(state as i64)
+            .bind(&request.waiting_for)
             .fetch_all(self.db.read())
             .await?;
         let next = page.finish(&mut rows, |row| row.get("sequence"));
@@ -232,9 +241,11 @@ impl Harness {
             cancel_requested,
             waiting_for: row.try_get("waiting_for")?,
             events: Vec::new(),
+            alert: None,
         };
         edit(&mut change)?;
-        let Change { progress, cancel_requested, waiting_for, events } = change;
+        let Change { mut progress, cancel_requested, waiting_for, events, alert } = change;
+        progress.run.waiting_for.clone_from(&waiting_for);
 
         let last_event =
             self.append_events(&mut tx, &id, row.try_get("last_event")?, events).await?;
@@ -250,6 +261,15 @@ impl Harness {
         .bind(self.seal_for_run(&id, &progress_of(&tenant, &token), progress.encode_to_vec())?)
         .execute(&mut *tx)
         .await?;
+        let has_alert = alert.is_some();
+        if let Some(alert) = alert {
+            let notice = match alert {
+                Alert::DeadLogin(cause) => Notice::of_refusal(&progress.run.session, &cause),
+                Alert::Parked => Notice::parked_run(&progress.run, last_event),
+                Alert::Failed => Notice::failed_run(&progress.run),
+            };
+            self.queue_notice(&mut *tx, &tenant, notice).await?;
+        }
         if progress.has_ended() && !had_ended {
             let forget =
                 sqlx::query("UPDATE runs SET ended_at = $2, sealed_input = NULL WHERE id = $1");
@@ -260,14 +280,19 @@ impl Harness {
         }
         tx.commit().await?;
         self.scheduler.changed.send_replace(());
+        if has_alert {
+            self.notices.wake();
+        }
         Ok(Stored { id, claim, progress, tenant, token })
     }
 
     fn stored(&self, row: &Row) -> Result<Stored> {
         let (id, tenant, token) =
             (row.try_get("id")?, row.try_get("tenant_id")?, row.try_get("token_id")?);
-        let progress =
+        let mut progress: Progress =
             self.open_message(&id, &progress_of(&tenant, &token), row.try_get("sealed_progress")?)?;
+        progress.run.steps = progress.step_names();
+        progress.run.waiting_for = row.try_get("waiting_for")?;
         Ok(Stored { id, claim: row.try_get("claim")?, progress, tenant, token })
     }
 }

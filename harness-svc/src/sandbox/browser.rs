@@ -6,10 +6,12 @@ use std::{
     process::Stdio,
 };
 
-use borrowser_shared::Result;
+use borrowser_proto::Device;
+use borrowser_shared::{Result, fail};
 use tokio::{net::TcpListener, process::Command};
 
 use super::{Confined, Sandbox, handover, inside};
+use crate::browser;
 
 /// A folder that the browser may write to.
 pub struct Shared {
@@ -29,7 +31,15 @@ impl Sandbox {
         program: &Path,
         arguments: Vec<OsString>,
         folders: &[&Shared],
+        device: &Device,
     ) -> Result<Confined> {
+        if device.headed && !(self.is_on() && Path::new(inside::XVFB).exists()) {
+            fail!(
+                BrowserStartFailed,
+                "--headed needs the sandbox and {}; install the package `xvfb`",
+                inside::XVFB
+            );
+        }
         let mut command = match &self.bwrap {
             Some(bwrap) => {
                 let mut command = self.walls(bwrap);
@@ -45,7 +55,13 @@ impl Sandbox {
             None => Command::new(&self.helper),
         };
         let role = if self.is_on() { inside::BROWSER } else { inside::UNCONFINED_BROWSER };
-        command.args([inside::MARKER, role]).arg(program).args(arguments).stdout(Stdio::null());
+        let (width, height) = browser::window_size(device);
+        let screen = if device.headed { format!("{width}x{height}x24") } else { String::new() };
+        command
+            .args([inside::MARKER, role, &device.time_zone, &screen])
+            .arg(program)
+            .args(arguments)
+            .stdout(Stdio::null());
         self.start(command)
     }
 

@@ -34,12 +34,16 @@ impl LeaseKeeper {
         let heartbeat = tokio::spawn(async move {
             sleep(interval).await;
             loop {
+                let opened = Instant::now();
                 let Err(error) = renew(&vault, &lease, interval, &report).await;
                 if !error.is_transient() {
                     return drop(report.send(Err(error)));
                 }
-                tracing::warn!(%error, "renewing a writer lock on a new stream");
-                sleep(interval / 5).await;
+                // A stream that has renewed before may only have idled out at a proxy.
+                if !report.borrow().as_ref().is_ok_and(|renewed| *renewed >= opened) {
+                    tracing::warn!(%error, "renewing a writer lock on a new stream");
+                    sleep(interval / 5).await;
+                }
             }
         });
         Self { standing, ttl, _heartbeat: AbortOnDropHandle::new(heartbeat) }

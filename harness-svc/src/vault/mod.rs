@@ -6,8 +6,9 @@ mod transfer;
 use std::time::Duration;
 
 use borrowser_proto::{
-    BorrowGrant, CloseBorrowRequest, InspectSessionRequest, InspectSessionResponse, LockQueued,
-    OpenBorrowRequest, RecordEventRequest, ReportSignedOutRequest, WatchSessionsRequest,
+    AllowHostRequest, BorrowGrant, ClaimCheckRequest, ClaimCheckResponse, CloseBorrowRequest,
+    InspectSessionRequest, InspectSessionResponse, ListStandbySessionsRequest, LockQueued,
+    OpenBorrowRequest, RecordEventRequest, ReportSignedOutRequest, Upkeep, WatchSessionsRequest,
     WatchSessionsResponse, WhoAmIRequest, access_service_client::AccessServiceClient,
     lending_service_client::LendingServiceClient, open_borrow_response::Event,
     session_service_client::SessionServiceClient,
@@ -16,7 +17,8 @@ use borrowser_shared::{
     Error, Reason, Result,
     auth::{Authenticator, Caller, Report},
     clock, error,
-    grpc::{Link, next_message},
+    grpc::{self, Link, next_message},
+    hosts::HostRule,
     ids::{BorrowId, Name, Version},
     secret::Secret,
     sync::retry,
@@ -70,11 +72,15 @@ impl VaultClient {
                 }
             }
         };
-        retry(deadline - Instant::now(), attempt).await
+        retry((deadline - Instant::now()).max(PATIENCE / 10), attempt).await
     }
 
-    pub(crate) async fn report_signed_out(&self, grant: &BorrowGrant) -> Result<()> {
-        let request = ReportSignedOutRequest { grant: grant.grant.clone() };
+    pub(crate) async fn report_signed_out(
+        &self,
+        grant: &BorrowGrant,
+        by_check: bool,
+    ) -> Result<()> {
+        let request = ReportSignedOutRequest { grant: grant.grant.clone(), by_check };
         retry(clock::DAY, || async {
             Ok(self.lending().report_signed_out(request.clone()).await.map(drop)?)
         })
@@ -131,6 +137,12 @@ impl VaultClient {
         }
     }
 
+    pub(crate) async fn until_revoked(&self, caller: &Caller) {
+        while self.check_voucher(caller).await.is_ok() {
+            tokio::time::sleep(PATIENCE / 2).await;
+        }
+    }
+
     pub(crate) async fn record_action(
         &self,
         caller: &Caller,
@@ -147,6 +159,34 @@ impl VaultClient {
             denied: false,
         };
         Ok(self.lending().record_event(request).await.map(drop)?)
+    }
+
+    pub(crate) async fn allow_host(
+        &self,
+        caller: &Caller,
+        name: &str,
+        host: &HostRule,
+    ) -> Result<()> {
+        let request = AllowHostRequest {
+            voucher: caller.voucher.expose().into(),
+            name: name.into(),
+            host: host.to_string(),
+        };
+        Ok(self.lending().allow_host(request).await.map(drop)?)
+    }
+
+    pub(crate) async fn claim_check(&self, peek: bool) -> Result<ClaimCheckResponse> {
+        Ok(self.lending().claim_check(ClaimCheckRequest { peek }).await?.into_inner())
+    }
+
+    pub(crate) async fn standby_sessions(&self, limit: u32) -> Result<Vec<Upkeep>> {
+        let listed =
+            self.lending().list_standby_sessions(ListStandbySessionsRequest { limit }).await?;
+        Ok(listed.into_inner().sessions)
+    }
+
+    pub(crate) async fn ping(&self) -> Result<()> {
+        grpc::probe(self.control.clone(), false).await.map_err(|error| error.during("the vault"))
     }
 
     fn lending(&self) -> LendingServiceClient<Link> {
@@ -168,8 +208,9 @@ fn as_harness(status: tonic::Status) -> Error {
 
 impl Authenticator for VaultClient {
     async fn authenticate(&self, token: Secret) -> Result<Caller> {
-        let mut access = AccessServiceClient::new(self.control.with_token(&token)?);
-        access.who_am_i(WhoAmIRequest {}).await?.into_inner().try_into()
+        let access = AccessServiceClient::new(self.control.with_token(&token)?);
+        let asking = || async { Ok(access.clone().who_am_i(WhoAmIRequest {}).await?) };
+        retry(PATIENCE / 10, asking).await?.into_inner().try_into()
     }
 
     async fn record(&self, denial: Report) -> Result<()> {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use borrowser_proto::{
-    BorrowGrant, CommitFinish, CommitHeader, CommitVersionRequest, DownloadHeader,
+    BorrowGrant, CheckResult, CommitFinish, CommitHeader, CommitVersionRequest, DownloadHeader,
     DownloadVersionRequest, Overlay, StatePart, Transfer, commit_version_request,
     download_version_response, version_service_client::VersionServiceClient,
 };
@@ -106,18 +106,21 @@ impl VaultClient {
         Ok(header)
     }
 
-    /// Commits the capture as a delta, until it lands or the vault refuses it for good.
+    /// Commits the capture as a delta, until it lands or the vault refuses it for good. Returns
+    /// the version, and whether it became the active one.
     pub(crate) async fn commit(
         &self,
         grant: &BorrowGrant,
         capture: Unpacked,
+        check: CheckResult,
         progress: impl Fn(Transfer) + Clone + Send + 'static,
-    ) -> Result<Version> {
+    ) -> Result<(Version, bool)> {
         let header = CommitHeader {
             lease: grant.lease.clone(),
             base_version: grant.version,
             request_id: RequestId::generate().to_string(),
             chromium_major: capture.chromium_major,
+            check: check.into(),
             grant: grant.grant.clone(),
         };
         let capture = Arc::new(capture);
@@ -135,7 +138,10 @@ impl VaultClient {
                     .commit_version(ReceiverStream::new(to_send))
                     .await
                 {
-                    Ok(reply) => Ok(reply.into_inner().version.unwrap_or_default().number.into()),
+                    Ok(reply) => {
+                        let version = reply.into_inner().version.unwrap_or_default();
+                        Ok((version.number.into(), !version.set_aside))
+                    }
                     // To the vault, a file that we could not read is only a stream cut short.
                     Err(status) => Err(failure
                         .try_recv()

@@ -91,6 +91,12 @@ fn table(lease: Lease, token: String, borrow: String, run: String) -> BTreeMap<&
                 aimed!(ApproveRunsRequest { which: Some(approve_runs_request::Which::Id(run)) }),
             ),
         ),
+        ("OpenLoginWindow", ("oad", NotFound, aimed!(OpenLoginWindowRequest { name: name() }))),
+        ("CreateLoginLink", ("oad", NotFound, aimed!(CreateLoginLinkRequest { name: name() }))),
+        ("CreateConsoleLink", ("boad", OwnThings, vec![])),
+        ("SetWebhook", ("ad", OwnThings, vec![])),
+        ("GetWebhook", ("ad", OwnThings, vec![])),
+        ("TestWebhook", ("ad", NotFound, vec![])),
         ("ListCloudRecords", ("oad", OwnThings, vec![])),
         ("SweepCloud", ("oad", OwnThings, vec![])),
         ("CheckProvider", ("oad", NamesNothing, vec![])),
@@ -135,9 +141,12 @@ fn table(lease: Lease, token: String, borrow: String, run: String) -> BTreeMap<&
         ("RetireKey", ("d", Denied, vec![])),
         ("CloseBorrow", ("h", Denied, vec![])),
         ("RecordEvent", ("h", Denied, vec![])),
+        ("ClaimCheck", ("h", Denied, vec![])),
+        ("ListStandbySessions", ("h", Denied, vec![])),
         // These need a voucher or a grant as well; see `lending`.
         ("OpenBorrow", ("", Denied, vec![])),
         ("InspectSession", ("", Denied, vec![])),
+        ("AllowHost", ("", Denied, vec![])),
         ("ReportSignedOut", ("", Denied, vec![])),
     ])
 }
@@ -282,13 +291,13 @@ async fn start_harness(vault: &Deployment) -> Link {
         db: Db::connect(&vault.database_url).await.unwrap(),
         vault: VaultClient::new(|| Ok(vault.anonymous.clone()), &token).unwrap(),
         key: KeySource::Inline(vault_svc::new_key_line()),
-        embedded: true,
+        fleet: None,
     };
     let runtime = vault.folder.path().join("runtime").display().to_string();
     let settings =
         settings(&["--chromium", "/nonexistent", "--max-runs", "0", "--runtime-dir", &runtime]);
     let harness = Harness::open(backends, settings, &Exposure::default()).await.unwrap();
-    Link::in_process(harness.router().await.unwrap())
+    Link::in_process(harness.router().unwrap())
 }
 
 async fn start_borrow(link: Link) -> String {

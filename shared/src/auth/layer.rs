@@ -42,7 +42,7 @@ async fn guard<A: Authenticator>(
     if rules::is_public(&path) {
         return next.run(request).await;
     }
-    let caller = match bearer(&request) {
+    let caller = match bearer(request.headers()) {
         Ok(token) => authenticator.authenticate(token).await,
         Err(error) => Err(error),
     };
@@ -63,16 +63,19 @@ async fn guard<A: Authenticator>(
             session: refusal.metadata.remove("session").unwrap_or_default(),
             detail: refusal.message,
         };
-        if let Err(error) = authenticator.record(denial).await {
-            tracing::error!(%error, "a denial is missing from the audit trail");
-        }
+        file_denial(&authenticator, denial).await;
     }
     response
 }
 
-fn bearer(request: &Request) -> Result<Secret> {
-    request
-        .headers()
+pub async fn file_denial(authenticator: &impl Authenticator, denial: Report) {
+    if let Err(error) = authenticator.record(denial).await {
+        tracing::error!(%error, "a denial is missing from the audit trail");
+    }
+}
+
+pub fn bearer(headers: &http::HeaderMap) -> Result<Secret> {
+    headers
         .get(http::header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))

@@ -1,12 +1,12 @@
 //! Who is calling, and whether they may.
 
 mod layer;
-mod rules;
+pub(crate) mod rules;
 
 use borrowser_proto::{Role, Token, WhoAmIResponse};
 use wildmatch::WildMatch;
 
-pub use self::layer::{Authenticator, Report, protect};
+pub use self::layer::{Authenticator, Report, bearer, file_denial, protect};
 use crate::{
     Result, error, fail,
     ids::{DEFAULT_TENANT, Name, TenantId, TokenId},

@@ -15,12 +15,16 @@ enum Rule {
 }
 
 /// Probes carry no token, and learn only that the service is up.
-pub(super) fn is_public(path: &str) -> bool {
+pub(crate) fn is_public(path: &str) -> bool {
     path.starts_with("/grpc.health.v1.Health/")
 }
 
 pub(super) fn method_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+pub(crate) fn known_method(path: &str) -> Option<&str> {
+    rule(path).filter(|_| path.starts_with("/borrowser.")).map(|_| method_name(path))
 }
 
 fn rule(path: &str) -> Option<Rule> {
@@ -35,7 +39,9 @@ fn rule(path: &str) -> Option<Rule> {
         "StartRun" | "GetRun" | "ListRuns" | "WatchRun" | "DownloadRunOutput" | "CancelRun" => {
             Rule::AtLeast(Borrower)
         }
-        "SetProviderKey" => Rule::AtLeast(Admin),
+        "CreateConsoleLink" => Rule::AtLeast(Borrower),
+        "OpenLoginWindow" | "CreateLoginLink" => Rule::AtLeast(Operator),
+        "SetProviderKey" | "SetWebhook" | "GetWebhook" | "TestWebhook" => Rule::AtLeast(Admin),
         // It can name any browser under the harness's key, which serves every tenant.
         "AdoptCloudRecord" => Rule::DeploymentAdmin,
         "ApproveRuns" | "RejectRun" | "ListCloudRecords" | "SweepCloud" | "CheckProvider" => {
@@ -48,9 +54,14 @@ fn rule(path: &str) -> Option<Rule> {
         "CreateToken" | "ListTokens" | "RevokeToken" | "ListAuditEvents" => Rule::AtLeast(Admin),
         "CreateTenant" | "UpdateTenant" | "ListTenants" | "DeleteTenant" | "ListKeys"
         | "RotateKey" | "RetireKey" => Rule::DeploymentAdmin,
-        "OpenBorrow" | "ReportSignedOut" | "CloseBorrow" | "InspectSession" | "RecordEvent" => {
-            Rule::Harness
-        }
+        "OpenBorrow"
+        | "ReportSignedOut"
+        | "CloseBorrow"
+        | "InspectSession"
+        | "RecordEvent"
+        | "AllowHost"
+        | "ClaimCheck"
+        | "ListStandbySessions" => Rule::Harness,
         _ => return None,
     })
 }

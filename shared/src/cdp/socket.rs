@@ -49,7 +49,10 @@ impl Socket {
                 "that is no CDP endpoint; give http://HOST:PORT or a ws:// or wss:// URL"
             );
         };
-        let connector = tls.web_tls()?.map(Connector::Rustls);
+        let connector = match url.scheme() {
+            "ws" => None,
+            _ => Some(Connector::Rustls(tls.web_tls()?)),
+        };
         let connecting = async {
             let socket_url = if url.scheme().starts_with("http") {
                 discover(url.clone()).await?

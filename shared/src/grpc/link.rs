@@ -14,8 +14,10 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
-use super::{CONNECTION_WINDOW_BYTES, ClientTls, FRAME_BYTES, PING_INTERVAL, STREAM_WINDOW_BYTES};
-use crate::{Result, error, secret::Secret};
+use super::{
+    CONNECTION_WINDOW_BYTES, ClientTls, FRAME_BYTES, PING_INTERVAL, STREAM_WINDOW_BYTES, calls,
+};
+use crate::{Result, error, secret::Secret, telemetry};
 
 /// What generated clients are built on. Clones share one connection.
 #[derive(Clone)]
@@ -97,6 +99,8 @@ impl Service<Request<Body>> for Link {
         if let Some(value) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
+        telemetry::pass_on(request.headers_mut());
+        calls::pass_deadline_on(request.headers_mut());
         match self.route.clone() {
             Route::Network(channel) => Box::pin(async {
                 channel.oneshot(request).await.map_err(|cause| Status::from_error(cause.into()))

@@ -8,10 +8,9 @@ use tonic::{
     service::Routes,
     transport::{Server, server::TcpIncoming},
 };
-use tonic_health::ServingStatus;
 
 use super::{
-    CONNECTION_WINDOW_BYTES, Exposure, FRAME_BYTES, PING_INTERVAL, STREAM_WINDOW_BYTES, tls,
+    CONNECTION_WINDOW_BYTES, Exposure, FRAME_BYTES, Health, PING_INTERVAL, STREAM_WINDOW_BYTES, tls,
 };
 use crate::{Result, error};
 
@@ -85,22 +84,19 @@ pub async fn serve(listener: Listener, router: Router, stop: CancellationToken) 
     }
 }
 
-/// Adds the standard health service, and reflection in both of its versions, for `services`.
-pub async fn with_health_and_reflection(routes: Routes, services: &[&str]) -> Result<Router> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    for service in services {
-        reporter.set_service_status(service, ServingStatus::Serving).await;
-    }
+/// Adds the standard health service, and reflection in both of its versions.
+pub fn with_health_and_reflection(routes: Routes, health: &Health) -> Result<Router> {
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(borrowser_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name("grpc.health.v1.Health");
-        services.iter().fold(builder, |builder, service| builder.with_service_name(*service))
+        health.services.iter().fold(builder, |builder, service| builder.with_service_name(*service))
     };
     let broken = |cause| error!(Internal, "the API's descriptors are not valid: {cause}");
     Ok(routes
-        .add_service(health)
+        .add_service(health.service())
         .add_service(reflection().build_v1().map_err(broken)?)
         .add_service(reflection().build_v1alpha().map_err(broken)?)
         .into_axum_router())

@@ -11,6 +11,9 @@ use crate::{Error, Result, error, fail, sync::Tasks};
 /// How long a peer may go without sending or taking a message that is due.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A stream that has nothing to say says so this often, since proxies cut quiet ones.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
 pub type ResponseStream<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 
 /// The sending end of a response stream.

@@ -108,9 +108,14 @@ impl ClientTls {
         endpoint.tls_config(config).map_err(unusable)
     }
 
-    /// For `wss://`. `None` leaves the system's authorities in force.
-    pub fn web_tls(&self) -> Result<Option<Arc<rustls::ClientConfig>>> {
-        let Some(ca) = &self.ca else { return Ok(None) };
+    /// For `wss://` and `https://`.
+    pub fn web_tls(&self) -> Result<Arc<rustls::ClientConfig>> {
+        let Some(ca) = &self.ca else {
+            return crate::web::TLS
+                .clone()
+                .map(Arc::new)
+                .map_err(|why| error!(Internal, "TLS is not usable: {why}"));
+        };
         let mut roots = rustls::RootCertStore::empty();
         for certificate in CertificateDer::pem_slice_iter(&pem(ca)?) {
             roots.add(certificate.map_err(unusable)?).map_err(unusable)?;
@@ -119,7 +124,7 @@ impl ClientTls {
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
             .with_root_certificates(roots);
-        Ok(Some(Arc::new(config.with_no_client_auth())))
+        Ok(Arc::new(config.with_no_client_auth()))
     }
 }
 

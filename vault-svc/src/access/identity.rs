@@ -11,7 +11,7 @@ use borrowser_shared::{
 use sqlx::Row;
 
 use super::tokens;
-use crate::Vault;
+use crate::{Vault, upkeep};
 
 const OWNER: &str = "local";
 const OWN_HARNESS: &str = "local-harness";
@@ -56,6 +56,9 @@ impl Vault {
         let voucher = voucher.expose();
         if self.local_tokens.is_some() && [OWNER, OWN_HARNESS].contains(&voucher) {
             return Ok(local_identity(voucher));
+        }
+        if let Some((upkeep::NAME, session)) = voucher.split_once(':') {
+            return self.identify_upkeep(session).await;
         }
         let row = sqlx::query(
             "SELECT tokens.*, tenants.name AS tenant FROM tokens

@@ -44,7 +44,8 @@ impl LendingService for Api {
         &self,
         request: Request<ReportSignedOutRequest>,
     ) -> Reply<ReportSignedOutResponse> {
-        self.0.report_signed_out(request.into_inner().grant.into()).await?;
+        let request = request.into_inner();
+        self.0.report_signed_out(request.grant.into(), request.by_check).await?;
         Ok(Response::new(ReportSignedOutResponse {}))
     }
 
@@ -73,6 +74,32 @@ impl LendingService for Api {
             session: Some(session.to_proto()),
             proxy_url: self.0.proxy_url(&session)?,
         }))
+    }
+
+    async fn allow_host(&self, request: Request<AllowHostRequest>) -> Reply<AllowHostResponse> {
+        let AllowHostRequest { voucher, name, host } = request.into_inner();
+        let caller = self.0.vouched(&voucher.into()).await?;
+        caller.require_role(Role::Operator, "allowing a host")?;
+        self.0
+            .update_session(
+                &caller,
+                &name,
+                &PolicyChange { allow_hosts: vec![host], ..Default::default() },
+            )
+            .await?;
+        Ok(Response::new(AllowHostResponse {}))
+    }
+
+    async fn claim_check(&self, request: Request<ClaimCheckRequest>) -> Reply<ClaimCheckResponse> {
+        Ok(Response::new(self.0.claim_check(request.get_ref().peek).await?))
+    }
+
+    async fn list_standby_sessions(
+        &self,
+        request: Request<ListStandbySessionsRequest>,
+    ) -> Reply<ListStandbySessionsResponse> {
+        let sessions = self.0.standby_sessions(request.get_ref().limit).await?;
+        Ok(Response::new(ListStandbySessionsResponse { sessions }))
     }
 
     async fn record_event(

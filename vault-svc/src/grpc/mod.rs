@@ -35,7 +35,7 @@ struct Api(Vault);
 
 impl Vault {
     /// Every service, behind authentication.
-    pub async fn router(&self) -> Result<Router> {
+    pub fn router(&self) -> Result<Router> {
         let api = Api(self.clone());
         let routes = Routes::new(session::SessionServiceServer::new(api.clone()))
             .add_service(version::VersionServiceServer::new(api.clone()))
@@ -44,6 +44,6 @@ impl Vault {
             .add_service(access::AccessServiceServer::new(api.clone()))
             .add_service(keys::KeyServiceServer::new(api.clone()))
             .add_service(audit::AuditServiceServer::new(api));
-        Ok(auth::protect(grpc::with_health_and_reflection(routes, SERVICES).await?, self.clone()))
+        Ok(auth::protect(grpc::with_health_and_reflection(routes, &self.health)?, self.clone()))
     }
 }

@@ -35,7 +35,7 @@ impl SessionService for Api {
     ) -> Reply<ListSessionsResponse> {
         let (caller, request) = Caller::of(request)?;
         let page = Page::new(request.page_size, &request.page_token)?;
-        Ok(Response::new(self.0.list_sessions(&caller, page).await?))
+        Ok(Response::new(self.0.list_sessions(&caller, page, request.not_ready_only).await?))
     }
 
     async fn update_session(

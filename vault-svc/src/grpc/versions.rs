@@ -18,11 +18,16 @@ impl VersionService for Api {
         request: Request<Streaming<ImportVersionRequest>>,
     ) -> Reply<ImportVersionResponse> {
         let ((caller, mut messages), vault) = (Caller::of(request)?, self.0.clone());
+        let place = vault.admit_transfer(&caller)?;
         let mut header = next_message(&mut messages).await?;
         let content = upload(&mut header, messages, |message| {
             (std::mem::take(&mut message.data), message.last)
         });
-        to_the_end(&self.0.tasks, async move { vault.import(&caller, header, content).await }).await
+        to_the_end(
+            &self.0.tasks,
+            async move { (vault.import(&caller, header, content).await, place).0 },
+        )
+        .await
     }
 
     async fn commit_version(
@@ -30,6 +35,7 @@ impl VersionService for Api {
         request: Request<Streaming<CommitVersionRequest>>,
     ) -> Reply<CommitVersionResponse> {
         let ((caller, mut messages), vault) = (Caller::of(request)?, self.0.clone());
+        let place = vault.admit_transfer(&caller)?;
         let Some(Step::Header(header)) = next_message(&mut messages).await?.step else {
             return Err(error!(InvalidArgument, "a commit starts with its header").into());
         };
@@ -43,6 +49,7 @@ impl VersionService for Api {
             }
         });
         let committing = async move {
+            let _place = place;
             Ok(CommitVersionResponse {
                 version: Some(vault.commit(&caller, header, parts.boxed()).await?),
             })
@@ -57,8 +64,11 @@ impl VersionService for Api {
         request: Request<DownloadVersionRequest>,
     ) -> Reply<Self::DownloadVersionStream> {
         let ((caller, request), vault) = (Caller::of(request)?, self.0.clone());
+        let place = vault.admit_transfer(&caller)?;
         let download = vault.start_download(&caller, request).await?;
-        Ok(respond(&self.0.tasks, async move |outbox| vault.send_download(download, outbox).await))
+        Ok(respond(&self.0.tasks, async move |outbox| {
+            (vault.send_download(download, outbox).await, place).0
+        }))
     }
 
     async fn list_versions(

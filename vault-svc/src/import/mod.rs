@@ -59,7 +59,7 @@ impl Vault {
         let mut upload = Upload::new(self, cipher, Manifest::default());
         let imported = async {
             let (staged, Imported { kind, overlay, skipped }) =
-                self.stage_file(&mut upload, content, site).await?;
+                self.stage_file(caller, &mut upload, content, site).await?;
             self.check_quota(&caller.tenant, staged.added_bytes()).await?;
             let policy = match given_site {
                 Some(site) => Some(PolicyChange { site: Some(site.into()), ..Default::default() }),
@@ -92,17 +92,21 @@ impl Vault {
 
     async fn stage_file(
         &self,
+        caller: &Caller,
         upload: &mut Upload,
         mut content: Content,
         site: Option<Url>,
     ) -> Result<(Staged, Imported)> {
         let bytes_max = self.settings.max_payload.as_u64();
-        let mut file = BytesMut::new();
+        let (mut file, mut turn) = (BytesMut::new(), None);
         while let Some(piece) = content.try_next().await? {
             file.extend_from_slice(&piece);
             if archive::is_archive(&file) {
                 let whole = futures::stream::iter([Ok(file.freeze())]).chain(content);
                 return profile::stage(upload, whole.boxed(), bytes_max).await;
+            }
+            if turn.is_none() && file.len() > snapshot::DATA_BYTES {
+                turn = self.state_files.take(caller.tenant.as_str()).await;
             }
             snapshot::check_overlay_size(file.len() as u64)?;
             if file.len() as u64 > bytes_max {

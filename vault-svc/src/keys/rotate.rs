@@ -2,7 +2,7 @@
 
 use borrowser_proto::{self as proto, ListKeysResponse, RotateKeyResponse};
 use borrowser_shared::{
-    Reason, Result, auth::Caller, fail, grpc::Outbox, ids::Name, paging::Page, seal::Key,
+    Reason, Result, auth::Caller, fail, failpoint, grpc::Outbox, ids::Name, paging::Page, seal::Key,
 };
 
 use super::source::MasterKey;
@@ -37,6 +37,7 @@ impl Vault {
     ) -> Result<()> {
         let _editing = self.ring.editing.lock().await;
         let primary = self.choose_primary(&caller).await?;
+        failpoint::reached("rotate.after_promote");
         let (mut after, mut rewrapped, mut damaged) = (String::new(), 0, None);
         loop {
             outbox.send(RotateKeyResponse { key_id: primary.id.clone(), rewrapped }).await?;
@@ -63,7 +64,9 @@ impl Vault {
                     Err(error) => return Err(error),
                 }
             }
+            failpoint::reached("rotate.before_batch_commit");
             tx.commit().await?;
+            failpoint::reached("rotate.after_batch");
         }
         janitor::report("reclaiming space", self.db.reclaim().await);
         damaged.map_or(Ok(()), Err)
@@ -81,6 +84,7 @@ impl Vault {
         }
         if self.ring.source.is_managed() {
             self.ring.source.edit(|keys| keys.push(MasterKey::new(Key::generate())))?;
+            failpoint::reached("rotate.after_new_key");
         }
         match self.promote_newest(caller).await? {
             Some(promoted) => Ok(promoted),

@@ -9,6 +9,7 @@ use redis::{
 };
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::{
     signals::Signals,
@@ -86,6 +87,10 @@ impl InRedis {
         self.run("leave", session, owner, Duration::ZERO, Ticket::default()).await.map(drop)
     }
 
+    pub async fn ping(&self) -> Result<()> {
+        redis::cmd("PING").exec_async(&mut self.connection.clone()).await.map_err(unavailable)
+    }
+
     pub fn announce_change(&self) {
         self.to_announce.notify_one();
     }
@@ -102,7 +107,9 @@ impl InRedis {
         let mut call = self.script.prepare_invoke();
         call.key(&key).key(format!("{key}:queue")).key(format!("{key}:deadlines"));
         call.arg(action).arg(owner).arg(clock::millis(ttl)).arg(ticket.0).arg(WAKE_CHANNEL);
-        call.invoke_async(&mut self.connection.clone()).await.map_err(unavailable)
+        let span =
+            tracing::info_span!("EVALSHA", otel.kind = "client", db.system.name = "redis", action);
+        call.invoke_async(&mut self.connection.clone()).instrument(span).await.map_err(unavailable)
     }
 }
 

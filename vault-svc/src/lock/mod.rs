@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use borrowser_proto::{self as proto, LockQueued};
 use borrowser_shared::{
-    Error, Result, clock, error,
+    Error, Result, clock, error, failpoint,
+    grpc::KEEP_ALIVE,
     ids::{Generation, SessionId},
     secret::Secret,
 };
@@ -23,7 +24,7 @@ pub use self::{
     signals::Waiter,
     turns::{Ticket, Turn, Turns},
 };
-use crate::{Vault, janitor, sessions::Session};
+use crate::{Vault, janitor, metrics, sessions::Session};
 
 /// One grant of one session's lock.
 #[derive(Clone)]
@@ -50,6 +51,7 @@ impl Lease {
         {
             return Ok(());
         }
+        metrics::LOCK_LOSSES.add(1, &[]);
         Err(error!(
             LockLost,
             "the writer lock on '{}' was released or passed to another writer, so nothing can \
@@ -82,7 +84,11 @@ impl Vault {
     ) -> Result<Granted> {
         let (token, ttl) = (Secret::generate("brwl_"), self.settings.lock_ttl);
         let owner = token.digest();
-        let session = match self.queue(session, &owner, holder, wait, client).await {
+        let asked = std::time::Instant::now();
+        let queued = self.queue(session, &owner, holder, wait, client).await;
+        metrics::LOCK_WAIT
+            .record(asked, &[opentelemetry::KeyValue::new("granted", queued.is_ok())]);
+        let session = match queued {
             Ok(session) => session,
             Err(error) => {
                 janitor::report("leaving a queue", self.turns.leave(session, &owner).await);
@@ -115,7 +121,7 @@ impl Vault {
                 Turn::Queued { ahead, recheck } => (ahead, recheck),
                 Turn::Taken => match self.grant(id, owner, holder).await? {
                     Some(session) => return Ok(session),
-                    None => (0, self.start_grace(id).await?),
+                    None => (0, self.start_grace(id, owner).await?),
                 },
             };
             let session = Session::by_id(self.db.read(), id).await?;
@@ -123,9 +129,17 @@ impl Vault {
             if left.is_zero() {
                 return Err(busy(&session, wait));
             }
-            client.report(LockQueued { holder: session.holder, ahead });
+            let queued = LockQueued { holder: session.holder, ahead };
+            let reporting = async {
+                loop {
+                    client.report(queued.clone());
+                    sleep(KEEP_ALIVE).await;
+                }
+            };
             // Asking again within the TTL is what keeps a place in the queue.
             tokio::select! {
+                biased;
+                () = reporting => {}
                 () = waiter.woken() => {}
                 () = sleep(recheck.min(ttl / 3).min(left)) => {}
                 error = client.left() => return Err(error),
@@ -149,7 +163,7 @@ impl Vault {
     }
 
     /// Returns how much of the grace is left.
-    async fn start_grace(&self, id: &SessionId) -> Result<Duration> {
+    async fn start_grace(&self, id: &SessionId, owner: &str) -> Result<Duration> {
         let until: Vec<i64> = sqlx::query_scalar(
             "UPDATE sessions SET grace_until = COALESCE(grace_until, $2)
              WHERE id = $1 AND holder_digest IS NOT NULL RETURNING grace_until",
@@ -158,6 +172,13 @@ impl Vault {
         .bind(clock::after(self.settings.lock_ttl / 2))
         .fetch_all(self.db.write())
         .await?;
+        // The holder may have taken the turn back just before, and would never clear this.
+        if !self.turns.renew(id, owner, self.settings.lock_ttl).await? {
+            let undo = sqlx::query(
+                "UPDATE sessions SET grace_until = NULL WHERE id = $1 AND grace_until = $2",
+            );
+            undo.bind(id).bind(until.first()).execute(self.db.write()).await?;
+        }
         let left = until.first().map_or(0, |until| until - clock::now());
         Ok(Duration::from_millis(left.try_into().unwrap_or(0)))
     }
@@ -186,6 +207,7 @@ impl Vault {
         .bind(owner)
         .execute(self.db.write())
         .await?;
+        failpoint::reached("release.before_turn");
         self.turns.leave(session, owner).await
     }
 }

@@ -95,6 +95,13 @@ impl Turns {
         Ok(())
     }
 
+    pub(crate) async fn ping(&self) -> Result<()> {
+        match &self.backend {
+            Backend::InProcess(_) => Ok(()),
+            Backend::Redis(turns) => turns.ping().await,
+        }
+    }
+
     /// Wakes the watchers on every replica. They also look by themselves, so this may be lost.
     pub(crate) fn announce_change(&self) {
         self.signals.changed();

@@ -18,7 +18,12 @@ use prost::Message;
 use sqlx::Row as _;
 
 pub use self::row::{Session, removed};
-use crate::{Vault, audit::Event, changes, janitor, store, versions};
+use crate::{
+    Vault,
+    audit::Event,
+    changes::{self, Change},
+    janitor, store, versions,
+};
 
 /// A session that is not in SQL yet. An import seals chunks under its key first, and inserts it
 /// with its first version, so that a failed import leaves nothing behind.
@@ -79,7 +84,7 @@ impl Vault {
             };
         };
         self.change_policy(&mut tx, &mut session, change).await?;
-        changes::record(&mut tx, &session, false).await?;
+        changes::record(&mut tx, &session, Change::State).await?;
         let event = Event::new(caller, "create").on(&session.name, Version::NONE);
         event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
         tx.commit().await?;
@@ -128,10 +133,12 @@ impl Vault {
         &self,
         caller: &Caller,
         page: Page<String>,
+        not_ready_only: bool,
     ) -> Result<(Vec<Session>, String)> {
-        let mut rows = sqlx::query(
-            "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3",
-        )
+        let mut rows = sqlx::query(if not_ready_only {
+// As the partial index spells it.
+"SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 AND status <> 2 ORDER BY name LIMIT $3"
+} else { "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3" })
         .bind(&caller.tenant)
         .bind(page.after.clone().unwrap_or_default())
         .bind(page.limit())
@@ -147,8 +154,10 @@ impl Vault {
         &self,
         caller: &Caller,
         page: Page<String>,
+        not_ready_only: bool,
     ) -> Result<ListSessionsResponse> {
-        let (sessions, next_page_token) = self.page_of_sessions(caller, page).await?;
+        let (sessions, next_page_token) =
+            self.page_of_sessions(caller, page, not_ready_only).await?;
         Ok(ListSessionsResponse {
             sessions: sessions.iter().map(Session::to_proto).collect(),
             next_page_token,
@@ -166,9 +175,11 @@ impl Vault {
         let mut session = Session::lock(&mut tx, &id).await?;
         self.change_policy(&mut tx, &mut session, change).await?;
         versions::retire_old(&mut tx, &session).await?;
+        changes::record(&mut tx, &session, Change::Policy).await?;
         let event = Event::new(caller, "set").on(&session.name, Version::NONE);
         event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
         tx.commit().await?;
+        self.turns.announce_change();
         self.prune_soon.notify_one();
         Ok(session)
     }
@@ -180,7 +191,7 @@ impl Vault {
         // The data key goes with the row, so the chunks are already unreadable.
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(&id).execute(&mut *tx).await?;
         store::loosen_all(&mut tx, &id).await?;
-        changes::record(&mut tx, &session, true).await?;
+        changes::record(&mut tx, &session, Change::Removal).await?;
         Event::new(caller, "remove").on(&session.name, session.active).record(&mut *tx).await?;
         tx.commit().await?;
 
@@ -201,18 +212,25 @@ impl Vault {
         session: &mut Session,
         change: &PolicyChange,
     ) -> Result<()> {
+        let schedule = session.policy.check_every;
         session.policy = policy::apply(session.policy.clone(), change)?;
         match change.proxy.as_deref() {
             Some("") => session.sealed_proxy = None,
             Some(url) => session.sealed_proxy = Some(self.cipher(session)?.seal_proxy(url)?),
             None => {}
         }
-        sqlx::query("UPDATE sessions SET policy = $2, sealed_proxy = $3 WHERE id = $1")
-            .bind(&session.id)
-            .bind(session.policy.encode_to_vec())
-            .bind(session.sealed_proxy.clone())
-            .execute(&mut **tx)
-            .await?;
+        sqlx::query(
+            "UPDATE sessions SET policy = $2, sealed_proxy = $3, standby = $4,
+             next_check_at = CASE WHEN $5 = 1 THEN next_check_at ELSE $6 END WHERE id = $1",
+        )
+        .bind(&session.id)
+        .bind(session.policy.encode_to_vec())
+        .bind(session.sealed_proxy.clone())
+        .bind(i64::from(session.policy.standby))
+        .bind(i64::from(schedule == session.policy.check_every))
+        .bind(session.next_check())
+        .execute(&mut **tx)
+        .await?;
         Ok(())
     }
 }

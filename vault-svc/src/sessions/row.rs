@@ -1,6 +1,6 @@
 //! A session as SQL holds it.
 
-use borrowser_proto::{self as proto, Holder, Policy, SessionStatus};
+use borrowser_proto::{self as proto, Check, Holder, Policy, SessionStatus};
 use borrowser_shared::{
     Error, Result,
     clock::{self, Millis},
@@ -23,10 +23,13 @@ pub struct Session {
     pub key: WrappedKey,
     pub status: SessionStatus,
     pub active: Version,
+    /// The highest number given.
+    pub latest: Version,
     pub generation: Generation,
     pub holder_digest: Option<String>,
     pub holder: Option<Holder>,
     format: i32,
+    last_check: Option<Check>,
     created_at: Millis,
     last_used_at: Option<Millis>,
 }
@@ -69,6 +72,13 @@ impl Session {
     pub fn from_row(row: &Row) -> Result<Self> {
         let name: Name = row.try_get("name")?;
         let since = row.try_get::<Option<Millis>, _>("held_since")?.map(clock::timestamp);
+        let (active, result): (Version, i64) =
+            (row.try_get("active_version")?, row.try_get("check_result")?);
+        let last_check = row.try_get::<Option<Millis>, _>("checked_at")?.map(|at| Check {
+            result: result as i32,
+            detail: String::new(),
+            time: Some(clock::timestamp(at)),
+        });
         Ok(Self {
             id: row.try_get("id")?,
             tenant: row.try_get("tenant_id")?,
@@ -82,7 +92,9 @@ impl Session {
             },
             status: SessionStatus::try_from(row.try_get::<i64, _>("status")? as i32)
                 .unwrap_or_default(),
-            active: row.try_get("active_version")?,
+            active,
+            latest: active.max(row.try_get("last_inactive_version")?),
+            last_check,
             sealed_proxy: row.try_get("sealed_proxy")?,
             generation: row.try_get("generation")?,
             holder_digest: row.try_get("holder_digest")?,
@@ -93,6 +105,11 @@ impl Session {
             created_at: row.try_get("created_at")?,
             last_used_at: row.try_get("last_used_at")?,
         })
+    }
+
+    /// When the next scheduled check is due, counted from now.
+    pub fn next_check(&self) -> Option<Millis> {
+        self.policy.check_every.and_then(|every| every.try_into().ok()).map(clock::after)
     }
 
     pub fn to_proto(&self) -> proto::Session {
@@ -106,6 +123,7 @@ impl Session {
             create_time: Some(clock::timestamp(self.created_at)),
             last_used_time: self.last_used_at.map(clock::timestamp),
             holder: self.holder.clone(),
+            last_check: self.last_check.clone(),
         }
     }
 }

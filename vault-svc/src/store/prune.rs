@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use borrowser_shared::{
-    Reason, Result, clock,
+    Reason, Result, clock, failpoint,
     ids::{SessionId, Version},
 };
 
@@ -38,6 +38,7 @@ impl Vault {
 
     async fn prune_session(&self, id: &SessionId) -> Result<()> {
         let (dead, garbage) = self.plan_pruning(id).await?;
+        failpoint::reached("prune.after_plan");
         for ids in garbage.chunks(CHUNKS_PER_TRANSACTION) {
             let mut tx = self.db.begin().await?;
             Session::lock(&mut tx, id).await?;
@@ -47,6 +48,7 @@ impl Vault {
             account.bind(id).bind(freed).execute(&mut *tx).await?;
             tx.commit().await?;
         }
+        failpoint::reached("prune.after_chunks");
         for version in dead {
             sqlx::query("UPDATE versions SET state = 'pruned', manifest = NULL WHERE session_id = $1 AND number = $2")
                 .bind(id)

@@ -10,7 +10,7 @@ use borrowser_proto::{CookieSummary, FileHeader};
 use borrowser_shared::{
     Result,
     db::Transaction,
-    error, fail,
+    error, fail, failpoint,
     secret::random_bytes,
     snapshot::{self, Meter, Part},
 };
@@ -245,6 +245,7 @@ impl Upload {
         if !self.registered {
             self.claim.register(&self.vault.db).await?;
             self.registered = true;
+            failpoint::reached("upload.after_claim");
         }
         if self.in_flight.len() == BATCHES_IN_FLIGHT
             && let Some(oldest) = self.in_flight.pop_front()
@@ -256,6 +257,7 @@ impl Upload {
             let (stored, new) = sealing.await?;
             if !new.is_empty() {
                 claim.stage(&db, new).await?;
+                failpoint::reached("upload.after_batch");
             }
             Ok(stored)
         })));

@@ -65,19 +65,20 @@ impl Vault {
         caller: &Caller,
         header: CommitHeader,
     ) -> Result<(Session, Publication)> {
+        let check = header.check();
         let lease = Lease::parse(header.lease.unwrap_or_default())?;
         let session = Session::by_id(self.db.read(), &lease.session).await?;
-        let (actor, borrow, login) = if caller.role == Role::Harness {
+        let (actor, borrow, purpose) = if caller.role == Role::Harness {
             let grant = self.grant_of(header.grant.into()).await?;
             if grant.session.id != lease.session
                 || grant.holder_digest.as_ref() != Some(&lease.owner)
             {
                 fail!(PermissionDenied, "the grant is not for this lock; open a persisting borrow");
             }
-            (grant.borrower, Some((grant.borrow, grant.run)), grant.purpose == Purpose::Login)
+            (grant.borrower, Some((grant.borrow, grant.run)), grant.purpose)
         } else if session.tenant == caller.tenant {
             caller.session_name(session.name.as_str())?;
-            (caller.into(), None, false)
+            (caller.into(), None, Purpose::Unspecified)
         } else {
             return Err(sessions::removed());
         };
@@ -86,7 +87,7 @@ impl Vault {
             base: header.base_version.into(),
             request: RequestId::parse(&header.request_id)?,
             actor,
-            origin: Origin::Holder { lease, borrow, login },
+            origin: Origin::Holder { lease, borrow, purpose, check },
         };
         Ok((session, publication))
     }
@@ -109,7 +110,10 @@ impl Vault {
             return Ok(first);
         }
         // A damaged version must not replace a sound one.
-        self.verify_version(&session, copied, &mut Default::default()).await?;
+        if let Err(error) = self.verify_version(&session, copied, &mut Default::default()).await {
+            let is_gone = !error.is_transient() && self.is_gone_by_rights(&session, copied).await?;
+            return Err(if is_gone { super::not_found(&session, copied) } else { error });
+        }
         let opened = self.open_version(&session, copied).await?;
         Ok(self.publish(&publication, Staged::copy(opened.cipher, opened.manifest)).await?.1)
     }

@@ -6,13 +6,16 @@ mod read;
 
 use borrowser_proto::{self as proto, ListVersionsResponse};
 use borrowser_shared::{
-    Error, Result, clock,
+    Error, Result,
+    auth::Caller,
+    clock,
     db::{Row, Transaction},
     error,
     ids::Version,
     paging::Page,
 };
 use sqlx::{AssertSqlSafe, Row as _};
+use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::publish::{Origin, Publication, Target};
 use crate::{
@@ -22,7 +25,8 @@ use crate::{
 };
 
 /// All but the manifest, which is large.
-const COLUMNS: &str = "number, format, source, created_by, created_at, borrow_id, run_id, copy_of, size_bytes, added_bytes";
+const COLUMNS: &str = "number, format, source, created_by, created_at, borrow_id, run_id, copy_of, size_bytes, added_bytes, \
+                       check_result, set_aside";
 
 pub struct Opened {
     pub version: proto::Version,
@@ -31,6 +35,13 @@ pub struct Opened {
 }
 
 impl Vault {
+    /// A harness's transfers are for borrows, which its browsers bound.
+    pub(crate) fn admit_transfer(&self, caller: &Caller) -> Result<Option<OwnedSemaphorePermit>> {
+        (caller.role != proto::Role::Harness)
+            .then(|| self.transfers.admit(&caller.tenant))
+            .transpose()
+    }
+
     pub(crate) fn cipher(&self, session: &Session) -> Result<Cipher> {
         Ok(Cipher::new(&session.tenant, &session.id, &session.name, &self.ring.unwrap(session)?))
     }
@@ -76,14 +87,22 @@ impl Vault {
 /// Returns whether there were any.
 pub async fn retire_old(tx: &mut Transaction, session: &Session) -> Result<bool> {
     let last_to_go =
-        Version::from(session.active.get().saturating_sub(session.policy.keep.max(1).into()));
+        Version::from(session.latest.get().saturating_sub(session.policy.keep.max(1).into()));
     if last_to_go == Version::NONE {
         return Ok(false);
     }
     let retire = sqlx::query(
-        "UPDATE versions SET state = 'retired' WHERE state = 'kept' AND session_id = $1 AND number <= $2",
+        "UPDATE versions SET state = 'retired' WHERE state = 'kept' AND session_id = $1 AND number <= $2
+         AND number <> $3",
     );
-    Ok(retire.bind(&session.id).bind(last_to_go).execute(&mut **tx).await?.rows_affected() > 0)
+    Ok(retire
+        .bind(&session.id)
+        .bind(last_to_go)
+        .bind(session.active)
+        .execute(&mut **tx)
+        .await?
+        .rows_affected()
+        > 0)
 }
 
 pub async fn check_kept(tx: &mut Transaction, session: &Session, number: Version) -> Result<()> {
@@ -115,5 +134,7 @@ fn from_row(row: &Row) -> Result<proto::Version> {
         size_bytes: number("size_bytes")?,
         added_bytes: number("added_bytes")?,
         copy_of: number("copy_of")?,
+        check: number("check_result")? as i32,
+        set_aside: number("set_aside")? != 0,
     })
 }

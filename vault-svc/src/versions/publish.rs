@@ -1,10 +1,12 @@
 //! The one compare-and-set by which the pointer moves.
 
-use borrowser_proto::{self as proto, PolicyChange, SessionStatus, VersionSource};
+use borrowser_proto::{
+    self as proto, CheckResult, PolicyChange, Purpose, SessionStatus, VersionSource,
+};
 use borrowser_shared::{
     Result, clock,
     db::Transaction,
-    error,
+    error, failpoint,
     ids::{BorrowId, RequestId, RunId, SessionId, Version},
 };
 use sqlx::{AnyExecutor, AssertSqlSafe};
@@ -13,10 +15,12 @@ use super::{COLUMNS, check_kept, from_row, retire_old};
 use crate::{
     Vault,
     audit::{Actor, Event},
-    changes,
+    changes::{self, Change},
     lock::Lease,
+    metrics,
     sessions::{self, Draft, Session, policy},
     store::Staged,
+    upkeep,
 };
 
 pub enum Target {
@@ -27,7 +31,12 @@ pub enum Target {
 pub enum Origin {
     Import(Option<PolicyChange>),
     Rollback(Version),
-    Holder { lease: Lease, borrow: Option<(BorrowId, Option<RunId>)>, login: bool },
+    Holder {
+        lease: Lease,
+        borrow: Option<(BorrowId, Option<RunId>)>,
+        purpose: Purpose,
+        check: CheckResult,
+    },
 }
 
 /// All that a new version needs besides its content.
@@ -56,10 +65,13 @@ impl Publication {
         {
             return from_row(&row).map(Some);
         }
-        if let Origin::Holder { lease, .. } = &self.origin {
+        if let Origin::Holder { lease, .. } = &self.origin
+            && !failpoint::is_set("sabotage.no_generation_check")
+        {
             lease.check(session)?;
         }
-        if session.active != self.base {
+        if session.active != self.base && !failpoint::is_set("sabotage.no_base_check") {
+            metrics::CONFLICTS.add(1, &[]);
             let (name, base, active) = (&session.name, self.base, session.active);
             return Err(error!(
                 VersionConflict,
@@ -72,34 +84,55 @@ impl Publication {
         Ok(None)
     }
 
+    fn checked(&self) -> CheckResult {
+        match self.origin {
+            Origin::Holder { check, .. } => check,
+            _ => CheckResult::Unspecified,
+        }
+    }
+
+    /// The session's status with this version active, or `None` if it is to stay inactive.
+    fn status_after(&self, session: &Session) -> Option<SessionStatus> {
+        match (self.checked(), &self.origin) {
+            // The older token is spent, and must never be tried again.
+            (CheckResult::Failed, _) => session.policy.exclusive.then_some(SessionStatus::Stale),
+            (CheckResult::Passed, _) => Some(SessionStatus::Ready),
+            (_, Origin::Holder { purpose: Purpose::Check, .. }) => Some(session.status),
+            _ => Some(SessionStatus::Ready),
+        }
+    }
+
     fn source(&self) -> (VersionSource, &'static str) {
         match self.origin {
             Origin::Import(_) => (VersionSource::Import, "import"),
             Origin::Rollback(_) => (VersionSource::Rollback, "rollback"),
-            Origin::Holder { login: true, .. } => (VersionSource::Login, "login"),
-            Origin::Holder { login: false, .. } => (VersionSource::WriteBack, "write_back"),
+            Origin::Holder { purpose: Purpose::Check, .. } => (VersionSource::Check, "check"),
+            Origin::Holder { purpose: Purpose::Login, .. } => (VersionSource::Login, "login"),
+            Origin::Holder { .. } => (VersionSource::WriteBack, "write_back"),
         }
     }
 }
 
 impl Vault {
-    /// Stores the version, moves the pointer and makes the session ready, in one transaction.
+    /// Stores the version, and unless it failed its check, moves the pointer and makes the
+    /// session ready, in one transaction.
     pub(crate) async fn publish(
         &self,
         publication: &Publication,
         mut staged: Staged,
     ) -> Result<(Session, proto::Version)> {
-        let number = publication.base.next();
-        let (cipher, manifest) = (staged.cipher.clone(), staged.manifest.clone());
-        let sealing = self.budget.run(prost::Message::encoded_len(&manifest) * 2, move || {
-            cipher.seal_manifest(number, &manifest)
-        });
-        let sealed = sealing.await?;
+        let expected = publication.base.next();
+        let mut sealed = self.seal_manifest(&staged, expected).await?;
+        failpoint::reached("publish.before_transaction");
 
         let mut tx = self.db.begin().await?;
         let mut session = self.lock_target(&mut tx, publication).await?;
         if let Some(first) = publication.check(&mut *tx, &session).await? {
             return Ok((session, first));
+        }
+        let (number, status) = (session.latest.next(), publication.status_after(&session));
+        if number != expected {
+            sealed = self.seal_manifest(&staged, number).await?;
         }
         let (mut borrow_id, mut run_id, mut copy_of) = (String::new(), "", Version::NONE);
         match &publication.origin {
@@ -112,8 +145,12 @@ impl Vault {
             }
             Origin::Holder { borrow: Some((borrow, run)), .. } => {
                 let note =
-                    sqlx::query("UPDATE pins SET stored_version = $2, version = $2 WHERE id = $1");
-                note.bind(borrow).bind(number).execute(&mut *tx).await?;
+                    sqlx::query("UPDATE pins SET stored_version = $2, version = $3 WHERE id = $1");
+                note.bind(borrow)
+                    .bind(number)
+                    .bind(status.map_or(session.active, |_| number))
+                    .execute(&mut *tx)
+                    .await?;
                 (borrow_id, run_id) = (borrow.to_string(), run.as_ref().map_or("", RunId::as_str));
             }
             Origin::Import(None) | Origin::Holder { borrow: None, .. } => {}
@@ -124,7 +161,7 @@ impl Vault {
         let chunk_bytes = staged.added_bytes() as i64;
         let inserted = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, 'kept') RETURNING {COLUMNS}"
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 'kept') RETURNING {COLUMNS}"
         )))
         .bind(number)
         .bind(format)
@@ -134,38 +171,52 @@ impl Vault {
         .bind(&borrow_id).bind(run_id)
         .bind(copy_of)
         .bind(staged.manifest.size() as i64)
-        .bind(chunk_bytes + sealed.len() as i64)
+        .bind(chunk_bytes + sealed.len() as i64).bind(publication.checked() as i64).bind(i64::from(status.is_none()))
         .bind(&session.id)
         .bind(&publication.request)
         .bind(sealed);
         let version = from_row(&inserted.fetch_one(&mut *tx).await?)?;
-        let moved = sqlx::query(
-            "UPDATE sessions SET active_version = $2, format = $3, status = $4,
-                stored_bytes = stored_bytes + $5 WHERE id = $1 RETURNING *",
-        )
-        .bind(&session.id)
-        .bind(number)
-        .bind(format)
-        .bind(SessionStatus::Ready as i64)
-        .bind(chunk_bytes);
+        let moved = match status {
+    Some(status) => sqlx::query(
+        "UPDATE sessions SET stored_bytes = stored_bytes + $2, active_version = $3, format = $4, status = $5
+         WHERE id = $1 RETURNING *",
+    ).bind(&session.id).bind(chunk_bytes).bind(number).bind(format).bind(status as i64),
+    None => sqlx::query(
+        "UPDATE sessions SET stored_bytes = stored_bytes + $2, last_inactive_version = $3
+         WHERE id = $1 RETURNING *",
+    ).bind(&session.id).bind(chunk_bytes).bind(number),
+};
         let session = Session::from_row(&moved.fetch_one(&mut *tx).await?)?;
-
         let retired = retire_old(&mut tx, &session).await?;
-        changes::record(&mut tx, &session, false).await?;
+        if status.is_some() {
+            upkeep::note_check(&mut tx, &session, publication.checked()).await?;
+            changes::record(&mut tx, &session, Change::State).await?;
+        }
         let detail = match &publication.origin {
             Origin::Import(Some(_)) => policy::describe(&session.policy),
             Origin::Rollback(copied) => format!("copy of version {copied}"),
+            _ if publication.checked() == CheckResult::Failed => {
+                format!("{borrow_id} failed its check")
+            }
             _ => borrow_id,
         };
         let event = Event::new(publication.actor.clone(), action).on(&session.name, number);
         event.detail(detail).record(&mut *tx).await?;
+        failpoint::reached("publish.before_commit");
         tx.commit().await?;
+        failpoint::reached("publish.after_commit");
 
         self.turns.announce_change();
         if retired {
             self.prune_soon.notify_one();
         }
         Ok((session, version))
+    }
+
+    async fn seal_manifest(&self, staged: &Staged, number: Version) -> Result<Vec<u8>> {
+        let (cipher, manifest) = (staged.cipher.clone(), staged.manifest.clone());
+        let bytes = prost::Message::encoded_len(&manifest) * 2;
+        self.budget.run(bytes, move || cipher.seal_manifest(number, &manifest)).await
     }
 
     async fn lock_target(

@@ -101,7 +101,8 @@ impl Vault {
         let mut token = String::new();
         loop {
             let sessions;
-            (sessions, token) = self.page_of_sessions(&caller, Page::new(0, &token)?).await?;
+            (sessions, token) =
+                self.page_of_sessions(&caller, Page::new(0, &token)?, false).await?;
             for session in &sessions {
                 self.verify_session(session, &outbox).await?;
             }
@@ -123,7 +124,7 @@ impl Vault {
         .bind(&session.id)
         .fetch_all(self.db.read())
         .await?;
-        if kept.last() < Some(&session.active) && session.active != Version::NONE {
+        if !kept.contains(&session.active) && session.active != Version::NONE {
             kept.push(session.active);
         }
         for version in kept {
@@ -161,7 +162,11 @@ impl Vault {
     }
 
     /// Verifying pins nothing, so a version may be pruned or removed under it.
-    async fn is_gone_by_rights(&self, session: &Session, version: Version) -> Result<bool> {
+    pub(super) async fn is_gone_by_rights(
+        &self,
+        session: &Session,
+        version: Version,
+    ) -> Result<bool> {
         let mut tx = self.db.begin().await?;
         match Session::lock(&mut tx, &session.id).await {
             Ok(now) => {

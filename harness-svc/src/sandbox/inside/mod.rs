@@ -5,8 +5,8 @@ mod session;
 
 use std::{
     convert::Infallible,
-    ffi::OsString,
-    io,
+    ffi::{OsStr, OsString},
+    io::{self, BufRead, BufReader},
     net::TcpListener,
     os::{fd::AsFd, unix::process::CommandExt},
     path::Path,
@@ -20,6 +20,7 @@ pub const MARKER: &str = "--borrowser-sandbox-helper";
 pub const BROWSER: &str = "browser";
 pub const UNCONFINED_BROWSER: &str = "unconfined-browser";
 pub const STEP: &str = "step";
+pub const XVFB: &str = "/usr/bin/Xvfb";
 const COURIER: &str = "courier";
 
 /// Every program that hosts a harness calls this first in `main`.
@@ -53,10 +54,26 @@ fn become_browser(
     if with_proxy {
         handover::send(&[TcpListener::bind(PROXY_ADDRESS)?.as_fd()])?;
     }
+    let [time_zone, screen, program] = [(); 3].map(|()| arguments.next().unwrap_or_default());
+    let mut browser = Command::new(program);
+    if !time_zone.is_empty() {
+        browser.env("TZ", time_zone);
+    }
+    if !screen.is_empty() {
+        browser.env("DISPLAY", start_display(&screen)?);
+    }
     // With every other closed, these become descriptors 3 and 4, where Chromium has its pipe.
     let _pipe = [rustix::io::dup(io::stdin())?, rustix::io::dup(io::stdin())?];
-    let program = arguments.next().unwrap_or_default();
-    Err(Command::new(program).args(arguments).stdin(Stdio::null()).exec())
+    Err(browser.args(arguments).stdin(Stdio::null()).exec())
+}
+
+/// Returns once the display takes clients. It ends with the sandbox.
+fn start_display(screen: &OsStr) -> io::Result<String> {
+    let mut xvfb = Command::new(XVFB);
+    xvfb.args(["-displayfd", "1", "-nolisten", "tcp", "-screen", "0"]).arg(screen);
+    let mut xvfb = xvfb.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let number = xvfb.stdout.take().and_then(|output| BufReader::new(output).lines().next());
+    Ok(format!(":{}", number.ok_or(io::Error::other("Xvfb did not start"))??))
 }
 
 /// Makes new files private, and closes any descriptor that the harness's own parent left open.

@@ -125,7 +125,7 @@ impl Replica {
         let (listener, address) =
             Listener::tcp(([127, 0, 0, 1], 0).into(), &Exposure::default()).await?;
         let stop = CancellationToken::new();
-        tokio::spawn(grpc::serve(listener, vault.router().await?, stop.clone()));
+        tokio::spawn(grpc::serve(listener, vault.router()?, stop.clone()));
         let link = Link::to_url(&format!("http://{address}"), &ClientTls::default())?;
         Ok(Self {
             admin: Client(link.clone()).with_token(token),
