@@ -1,0 +1,1 @@
+"""Times Borrowser beside its peers: `python -m bench --help`."""
