@@ -12,6 +12,7 @@ from bench.site import Site, expect
 from testkit.browsers import plain_profile
 from testkit.session import storage_state
 
+_LAUNCHES = 20
 _SITE_DATA = ("IndexedDB", "Local Storage")
 _LEVELDB_NOISE = {"LOCK", "LOG", "LOG.old"}
 
@@ -41,17 +42,22 @@ def profile(site: Site, mebibytes: int) -> Profile:
 
 
 def _grow(site: Site, folder: Path, size: int) -> None:
-    """Comes to the size from below, with room left, so that the largest fits the limit."""
-    while (missing := 0.98 * size - _size(folder)) > 0.015 * size:
+    """To just under the size, so that the largest fits the limit with the browser's own files."""
+    for _ in range(_LAUNCHES):
+        grown = _size(folder)
+        if 0.95 * size <= grown <= 0.985 * size:
+            return
+        # A compaction that was cut short leaves files over. A launch that adds nothing drops them.
         with plain_profile(folder) as context:
             page = context.pages[0]
             page.goto(site.url("/login"))
-            page.evaluate("order => grow(order)", [site.seed, 0.8 * missing])
+            page.evaluate("order => grow(order)", [site.seed, 0.6 * max(0, 0.97 * size - grown)])
             site.expect_profile(page)
+    raise RuntimeError(f"the profile did not settle just under {size:,} bytes; try another --seed")
 
 
 def _size(folder: Path) -> int:
-    """Of the site's data. The browser's own files add a megabyte or so."""
+    """Of the site's data. The browser's own files add up to 3 MiB."""
     return sum(path.stat().st_size for path in _site_files(folder))
 
 
