@@ -29,6 +29,8 @@ NOT_RUN = {
     ("deployment.md", "resources:"): "it needs a cluster; test_manifests.py checks the overlays",
     ("operations.md", "abi <abi"): "an AppArmor profile for the host",
     ("runs.md", "/opt/steps"): "it installs into /opt; test_run_playwright.py mounts a virtualenv",
+    ("signing-in.md", "the window's address"): "it waits for a person at the window",
+    ("signing-in.md", "session.needs_login"): "a sample notice",
     ("storage.md", "ciphertext"): "a file format",
     ("storage.md", "message Manifest"): "a file format",
 }

@@ -15,6 +15,7 @@ from testkit.manual.blocks import REPOSITORY, all_blocks
 from testkit.manual.stage import Stage
 from testkit.process import run
 from testkit.session import storage_state
+from testkit.site.server import Response, Server
 
 Prop = Callable[[Stage], None]
 
@@ -119,6 +120,13 @@ def _a_remote_server(stage: Stage) -> None:
     stage.env["BORROWSER_TOKEN"] = operator.env["BORROWSER_TOKEN"]
     stage.replacements[r"https://harness\.example\.com:7461"] = stage.server.url
     stage.replacements[r"harness\.example\.com:7461"] = stage.server.url.removeprefix("http://")
+
+
+@_when(r"hooks\.example")
+def _a_webhook_receiver(stage: Stage) -> None:
+    receiver = Server(0, lambda _: Response())
+    stage.cleanup.callback(receiver.close)
+    stage.replacements[r"https://hooks\.example"] = f"http://127.0.0.1:{receiver.server_port}"
 
 
 @_when(r"grpcurl")
