@@ -36,6 +36,7 @@ find_missing_packages() {
     if [[ $purpose == test ]]; then
         need postgresql has_postgres
         need redis-server has redis-server
+        need xvfb has Xvfb
     fi
 }
 

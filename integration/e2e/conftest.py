@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import Browser, Page
 
-from testkit.browsers import plain_profile
+from testkit.browsers import plain_browser, plain_profile
 from testkit.cli import Cli
 from testkit.deployment import Deployment, Embedded, Fleet
 from testkit.session import Session
@@ -15,7 +16,7 @@ from testkit.site.actions import store_ballast
 
 @pytest.fixture(scope="session")
 def embedded() -> Iterator[Embedded]:
-    with Embedded() as deployment:
+    with Embedded(BORROWSER_SPARE_BROWSERS="1") as deployment:
         yield deployment
 
 
@@ -67,3 +68,20 @@ def profile(tmp_path_factory: pytest.TempPathFactory) -> Path:
         page.goto(site.url("/set", cookie="from=profile; Max-Age=86400"))
         store_ballast(page, 8 << 20)
     return folder
+
+
+@pytest.fixture(scope="module")
+def own_browser() -> Iterator[Browser]:
+    with plain_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def person(own_browser: Browser) -> Iterator[Page]:
+    """A page in a person's own browser. It must see no script error and break no policy."""
+    complaints: list[str] = []
+    with own_browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.on("weberror", lambda error: complaints.append(str(error.error)))
+        context.on("console", lambda said: complaints.append(said.text))
+        yield context.new_page()
+    assert [text for text in complaints if not text.startswith("Failed to load resource")] == []

@@ -48,9 +48,13 @@ def attach_page(cdp_url: str, **options: Any) -> Iterator[Page]:
         yield browser.contexts[0].new_page()
 
 
+def plain_browser() -> Browser:
+    return _chromium().launch(executable_path=_executable(), args=_LOOPBACK_ONLY)
+
+
 @contextmanager
 def plain_page(storage_state: Path | None = None) -> Iterator[Page]:
-    with _chromium().launch(executable_path=_executable(), args=_LOOPBACK_ONLY) as browser:
+    with plain_browser() as browser:
         yield browser.new_page(storage_state=storage_state)
 
 

@@ -35,6 +35,9 @@ class Deployment(ABC):
             "BORROWSER_HOME": str(self._folder / "home"),
             "BORROWSER_RUNTIME_DIR": str(self._folder / "run"),
             "BORROWSER_MAX_BROWSERS": "8",
+            # Most deployments last one test, which would pay for a spare and for the grace.
+            "BORROWSER_SPARE_BROWSERS": "0",
+            "BORROWSER_DRAIN_GRACE": "0s",
             **settings,
         }
         self.runtime_dir = Path(self._env["BORROWSER_RUNTIME_DIR"])
@@ -62,6 +65,10 @@ class Deployment(ABC):
     def logs(self) -> str:
         """All that every server has printed, across restarts."""
         return "".join(server.stdout.text + server.stderr.text for server in self._servers)
+
+    @property
+    def web_url(self) -> str:
+        return f"http://{self.harness.ready()['cdp']}"
 
     def borrow_folders(self) -> dict[str, Path]:
         """The folders of plaintext that exist now, by borrow id."""

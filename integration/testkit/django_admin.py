@@ -11,8 +11,8 @@ from playwright.sync_api import Page
 
 from testkit.process import Process
 
-_USER = "admin"
-_PASSWORD = "correct-horse"
+USER = "admin"
+PASSWORD = "correct-horse"
 
 urlpatterns: list[Any] = []  # This module is also the project's URL configuration.
 
@@ -34,8 +34,8 @@ class DjangoAdmin:
 
     def sign_in(self, page: Page) -> None:
         page.goto(f"{self.url}/admin/")
-        page.get_by_label("Username").fill(_USER)
-        page.get_by_label("Password").fill(_PASSWORD)
+        page.get_by_label("Username").fill(USER)
+        page.get_by_label("Password").fill(PASSWORD)
         page.get_by_role("button", name="Log in").click()
         page.get_by_role("heading", name="Site administration").wait_for()
 
@@ -98,7 +98,7 @@ def _serve() -> None:
 
     urlpatterns.append(path("admin/", admin.site.urls))
     call_command("migrate", verbosity=0)
-    User.objects.create_superuser(_USER, password=_PASSWORD)
+    User.objects.create_superuser(USER, password=PASSWORD)
     Group.objects.create(name="Editors")
 
     def announce(port: int) -> None:

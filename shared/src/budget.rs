@@ -6,6 +6,9 @@ use tokio::sync::Semaphore;
 
 use crate::{Result, error};
 
+/// Work this small takes less time than handing it to a thread.
+const INLINE_BYTES_MAX: usize = 16 << 10;
+
 #[derive(Clone)]
 pub struct Budget {
     permits: Arc<Semaphore>,
@@ -24,6 +27,9 @@ impl Budget {
         bytes: usize,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if bytes <= INLINE_BYTES_MAX {
+            return work();
+        }
         let wanted = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.bytes);
         let permit = self.permits.clone().acquire_many_owned(wanted).await;
         let permit = permit.map_err(|_| error!(Internal, "the memory budget is closed"))?;
@@ -45,15 +51,15 @@ mod tests {
 
     #[tokio::test]
     async fn large_jobs_take_turns_and_leave_the_async_thread_free() {
-        let budget = Budget::new(100);
+        let budget = Budget::new(100_000);
         let (finish, finished) = mpsc::channel::<()>();
-        let mut first = Box::pin(budget.run(1000, move || Ok(finished.recv())));
+        let mut first = Box::pin(budget.run(1_000_000, move || Ok(finished.recv())));
         assert!(poll!(&mut first).is_pending());
         assert_eq!(budget.permits.available_permits(), 0);
 
         // A caller that gives up does not free what its work still uses.
         drop(first);
-        let mut second = Box::pin(budget.run(60, || Ok(7)));
+        let mut second = Box::pin(budget.run(60_000, || Ok(7)));
         assert!(poll!(&mut second).is_pending());
         assert_eq!(budget.permits.available_permits(), 0);
 

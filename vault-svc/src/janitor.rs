@@ -8,15 +8,21 @@ use crate::Vault;
 
 const ROUND: Duration = Duration::from_secs(60);
 
+/// Between prunings, so that a burst of commits costs one.
+const PRUNE_PAUSE: Duration = Duration::from_millis(500);
+
 impl Vault {
     pub(crate) async fn keep_house(self) {
         let mut rounds = tokio::time::interval(ROUND);
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                () = self.prune_soon.notified() => report("pruning", self.prune().await),
-                _ = rounds.tick() => self.round().await,
+                           () = self.prune_soon.notified() => {
+            report("pruning", self.prune().await);
+            tokio::time::sleep(PRUNE_PAUSE).await;
             }
+            _ = rounds.tick() => self.round().await,
+                       }
         }
     }
 

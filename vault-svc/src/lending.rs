@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use borrowser_proto::{BorrowGrant, CheckResult, OpenBorrowRequest, Purpose, Role, SessionStatus};
+use borrowser_proto::{
+    BorrowGrant, CheckResult, CloseBorrowResponse, OpenBorrowRequest, Purpose, Role, SessionStatus,
+};
 use borrowser_shared::{
     Error, Result,
     auth::Caller,
@@ -216,20 +218,19 @@ impl Vault {
         Ok(())
     }
 
-    /// Returns the version that the borrow stored, if any.
-    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<Version> {
-        let pin: Option<(SessionId, Option<String>, Version)> = sqlx::query_as(
-            "SELECT session_id, holder_digest, stored_version FROM pins WHERE id = $1",
+    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<CloseBorrowResponse> {
+        let pin: Option<(SessionId, Option<String>, Version, Version)> = sqlx::query_as(
+            "SELECT session_id, holder_digest, stored_version, version FROM pins WHERE id = $1",
         )
         .bind(id)
         .fetch_optional(self.db.read())
         .await?;
-        let Some((session, holder, stored)) = pin else { return Ok(Version::NONE) };
+        let Some((session, holder, stored, pinned)) = pin else { return Ok(Default::default()) };
         if let Some(holder) = holder {
             self.release(&session, &holder).await?;
         }
         self.unpin(id).await?;
-        Ok(stored)
+        Ok(CloseBorrowResponse { stored_version: stored.get(), set_aside: stored > pinned })
     }
 }
 

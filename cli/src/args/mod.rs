@@ -172,8 +172,12 @@ pub enum ClientCommand {
     /// See to cloud browsers and providers' keys
     #[command(subcommand)]
     Cloud(CloudCommand),
-    /// List sessions
-    Ls,
+    /// List sessions, by name
+    Ls {
+        /// How many to list [default: all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
     /// Show a session, with counts of its cookies but no values
     Show { name: String },
     /// List a session's kept versions, newest first

@@ -99,7 +99,7 @@ async fn call(client: &Client, output: Output, command: ClientCommand) -> Result
         Doctor => doctor::run(client, output).await,
         Create { name, policy } => sessions::create(client, output, name, policy.try_into()?).await,
         Set { name, policy } => sessions::set(client, output, name, policy.try_into()?).await,
-        Ls => sessions::list(client, output).await,
+        Ls { limit } => sessions::list(client, output, limit.unwrap_or(usize::MAX)).await,
         Show { name } => sessions::show(client, output, name).await,
         Rm { name, yes } => sessions::remove(client, output, name, yes).await,
         Import(args) => import::run(client, output, args).await,

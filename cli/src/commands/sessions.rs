@@ -53,8 +53,8 @@ pub async fn set(
     Ok(())
 }
 
-pub async fn list(client: &Client, output: Output) -> Result<()> {
-    let sessions = pages(usize::MAX, async |page_size, page_token| {
+pub async fn list(client: &Client, output: Output, limit: usize) -> Result<()> {
+    let sessions = pages(limit, async |page_size, page_token| {
         let page = client
             .sessions()
             .list_sessions(ListSessionsRequest { page_size, page_token, not_ready_only: false })

@@ -75,7 +75,10 @@ impl Loan {
 
     /// False if its client did not end it, or the state that it stored failed its check.
     pub fn left_a_good_login(borrow: &Borrow) -> bool {
-        borrow.end_cause() == EndCause::Client
+        // A harness that died just after its commit has recorded no cause.
+        let is_recovered = (borrow.end_cause(), borrow.outcome())
+            == (EndCause::Unspecified, BorrowOutcome::Stored);
+        (borrow.end_cause() == EndCause::Client || is_recovered)
             && borrow.check.as_ref().is_none_or(|check| check.result() != CheckResult::Failed)
     }
 }

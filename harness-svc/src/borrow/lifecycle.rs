@@ -8,7 +8,7 @@ use borrowser_shared::{Reason, Result, auth::Caller, clock, ids::BorrowId, sync:
 use super::{Live, Loan, Stop, Terms, registry::Registration, terms::Kind};
 use crate::{Harness, window};
 
-const RECORD_PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Harness {
     /// Lists a new borrow on this replica. Its record is not in SQL yet.
@@ -84,14 +84,24 @@ impl Harness {
         borrow.set_state(BorrowState::Ended);
         borrow.end_time = Some(clock::timestamp(clock::now()));
         tracing::info!(borrow = %live.id, session = borrow.session, outcome = outcome.as_str_name(), "borrow ended");
-        if let Err(error) = retry(RECORD_PATIENCE, || self.save_record(&borrow)).await {
-            tracing::warn!(borrow = %live.id, %error, "the borrow's outcome is not recorded yet");
-            let (harness, borrow) = (self.clone(), borrow.clone());
-            self.tasks.spawn(async move {
-                drop(retry(clock::DAY, || harness.save_record(&borrow)).await)
-            });
-        }
-        self.vault.give_back(&live.id).await;
+        let is_saved = retry(PATIENCE, || self.save_record(&borrow)).await.is_ok();
+        let is_given_back = retry(PATIENCE, || self.vault.close_borrow(&live.id)).await.is_ok();
+        let (harness, id, ended) = (self.clone(), live.id.clone(), borrow.clone());
+        // The client need not wait for this. If the harness dies first, recovery does it.
+        self.tasks.spawn(async move {
+            let closing = || async {
+                if !is_saved {
+                    harness.save_record(&ended).await?;
+                }
+                if !is_given_back {
+                    harness.vault.close_borrow(&id).await?;
+                }
+                harness.close_record(&id).await
+            };
+            if let Err(error) = retry(clock::DAY, closing).await {
+                tracing::error!(borrow = %id, %error, "the borrow's record is left open");
+            }
+        });
         live.update(|view| (view.borrow, view.hub) = (borrow, None));
         self.standbys.borrow_ended();
     }

@@ -26,6 +26,8 @@ use borrowser_shared::{
     ids::{BorrowId, InstanceId, RequestId},
 };
 
+use tracing::Instrument;
+
 use self::records::Record;
 pub use self::{
     checks::no_check,
@@ -78,11 +80,12 @@ impl Harness {
             return Ok(self.locate(earlier));
         }
         let (harness, running) = (self.clone(), live.clone());
-        self.tasks.spawn(async move {
+        let lending = async move {
             let result = harness.lend_once(&caller, &terms, &running).await;
             harness.end_borrow_with(&running, result).await;
             drop(registration);
-        });
+        };
+        self.tasks.spawn(lending.instrument(tracing::info_span!("borrow", borrow.id = %live.id)));
         Ok(Found::Here(live))
     }
 

@@ -78,18 +78,22 @@ impl Harness {
 
     /// An ended borrow also gives up its seat.
     pub(super) async fn save_record(&self, borrow: &Borrow) -> Result<()> {
-        let ended_at = (borrow.state() == BorrowState::Ended).then(clock::now);
         sqlx::query(
-            "UPDATE borrows SET record = $2, ended_at = $3,
-                seat = CASE WHEN $3 IS NULL THEN seat END WHERE id = $1",
+            "UPDATE borrows SET record = $2, seat = CASE WHEN $3 = 0 THEN seat END WHERE id = $1",
         )
         .bind(&borrow.id)
         .bind(borrow.encode_to_vec())
-        .bind(ended_at)
+        .bind(i64::from(borrow.state() == BorrowState::Ended))
         .execute(self.db.write())
         .await?;
         self.slots.seat_freed.notify_waiters();
         Ok(())
+    }
+
+    /// Says that an ended borrow has given its grant back too, so recovery has no more to do.
+    pub(super) async fn close_record(&self, id: &BorrowId) -> Result<()> {
+        let close = sqlx::query("UPDATE borrows SET ended_at = $2 WHERE id = $1");
+        Ok(close.bind(id).bind(clock::now()).execute(self.db.write()).await.map(drop)?)
     }
 
     /// For somebody who has shown a tag of the id, and no token.
@@ -139,7 +143,9 @@ impl Harness {
             .iter()
             .map(|row| Ok(self.freshest(Record::from_row(row)?)))
             .collect::<Result<Vec<_>>>()?;
-        borrows.retain(|borrow| caller.covers(&borrow.session));
+        borrows.retain(|borrow| {
+            caller.covers(&borrow.session) && !(request.live_only && borrow.end_time.is_some())
+        });
         Ok(ListBorrowsResponse { borrows, next_page_token })
     }
 }

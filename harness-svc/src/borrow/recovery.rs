@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use borrowser_proto::{BorrowOutcome, BorrowState};
-use borrowser_shared::{
-    Result, clock, error,
-    ids::{InstanceId, Version},
-};
+use borrowser_proto::{Borrow, BorrowOutcome, BorrowState, CloseBorrowResponse};
+use borrowser_shared::{Result, clock, error, ids::InstanceId};
 use sqlx::Row;
 use tokio::time::sleep;
 
@@ -110,22 +107,17 @@ impl Harness {
             let Record { id, mut borrow, .. } = Record::from_row(&row)?;
             // A harness that is only silent may still commit, so its lock is left to expire.
             let known_dead = row.try_get::<i64, _>("seen_at")? == 0;
-            let stored =
-                if known_dead { self.vault.close_borrow(&id).await? } else { Version::NONE };
-            borrow.set_state(BorrowState::Ended);
-            borrow.end_time = Some(clock::timestamp(clock::now()));
-            borrow.stored_version = stored.get();
-            borrow.set_outcome(BorrowOutcome::Stored);
-            if stored == Version::NONE {
-                let name = &borrow.session;
-                let lost = error!(
-                    HarnessLost,
-                    "the harness died during the borrow; `borrowser versions {name}` shows what is stored"
-                );
-                borrow.failure = Some(lost.into());
-                borrow.set_outcome(BorrowOutcome::Lost);
+            let has_ended = borrow.state() == BorrowState::Ended;
+            let closed = if known_dead || has_ended {
+                self.vault.close_borrow(&id).await?
+            } else {
+                Default::default()
+            };
+            if !has_ended {
+                end_orphan(&mut borrow, closed);
+                self.save_record(&borrow).await?;
             }
-            self.save_record(&borrow).await?;
+            self.close_record(&id).await?;
         }
         let forget = sqlx::query(
             "DELETE FROM instances WHERE seen_at < $1 AND NOT EXISTS
@@ -136,5 +128,25 @@ impl Harness {
         let expire = sqlx::query("DELETE FROM borrows WHERE ended_at < $1");
         expire.bind(clock::before(RECORD_RETENTION)).execute(self.db.write()).await?;
         Ok(())
+    }
+}
+
+fn end_orphan(borrow: &mut Borrow, closed: CloseBorrowResponse) {
+    borrow.set_state(BorrowState::Ended);
+    borrow.end_time = Some(clock::timestamp(clock::now()));
+    borrow.stored_version = closed.stored_version;
+    borrow.set_outcome(if closed.set_aside {
+        BorrowOutcome::SetAside
+    } else {
+        BorrowOutcome::Stored
+    });
+    if closed.stored_version == 0 {
+        let name = &borrow.session;
+        let lost = error!(
+            HarnessLost,
+            "the harness died during the borrow; `borrowser versions {name}` shows what is stored"
+        );
+        borrow.failure = Some(lost.into());
+        borrow.set_outcome(BorrowOutcome::Lost);
     }
 }

@@ -2,7 +2,7 @@
 
 use borrowser_proto::Device;
 use borrowser_shared::cdp::{Cdp, Observer};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const WINDOW_DEFAULT: (u32, u32) = (1280, 800);
 
@@ -45,10 +45,9 @@ pub(super) fn emulate(cdp: &Cdp, device: &Device, has_flags: bool) -> Option<Obs
     let commands = cdp.clone();
     (!overrides.is_empty()).then(|| {
         cdp.observe(move |event| {
-            if event.method == "Target.attachedToTarget" {
-                let attached: Value = event.parse().unwrap_or_default();
+            if let Some((session, _)) = event.attached() {
                 for (method, params) in &overrides {
-                    commands.send(attached["sessionId"].as_str(), method, params.clone());
+                    commands.send(Some(&session), method, params.clone());
                 }
             }
         })

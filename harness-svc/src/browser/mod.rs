@@ -42,7 +42,7 @@ use crate::{
     vault::Unpacked,
 };
 
-const BLANK: &str = "about:blank";
+pub const BLANK: &str = "about:blank";
 
 /// End it with `close` or `kill`.
 pub struct Browser {

@@ -84,9 +84,8 @@ fn on_event(event: &Event, cdp: &Cdp, changes: &watch::Sender<Traffic>) {
             // No bodies are kept: only the events are wanted.
             let unbuffered =
                 json!({"maxTotalBufferSize": 0, "maxResourceBufferSize": 0, "maxPostDataSize": 1});
-            let attached: serde_json::Value = event.parse().unwrap_or_default();
-            if attached["targetInfo"]["type"] != "browser" {
-                cdp.send(attached["sessionId"].as_str(), "Network.enable", unbuffered);
+            if let Some((session, _)) = event.attached() {
+                cdp.send(Some(&session), "Network.enable", unbuffered);
             }
         }
         "Target.detachedFromTarget" => changes.send_modify(|traffic| {

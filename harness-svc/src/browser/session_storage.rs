@@ -117,7 +117,9 @@ impl SessionStorages {
 impl Follower {
     fn on_event(self: &Arc<Self>, event: &Event) {
         match (event.method, event.session) {
-            ("Target.attachedToTarget", _) => self.on_attached(event.parse().unwrap_or_default()),
+            ("Target.attachedToTarget", _) => {
+                event.attached().into_iter().for_each(|(id, target)| self.on_attached(&id, &target))
+            }
             ("Target.detachedFromTarget", _) => {
                 let detached: Value = event.parse().unwrap_or_default();
                 lock(&self.state).tabs.remove(detached["sessionId"].as_str().unwrap_or_default());
@@ -134,13 +136,11 @@ impl Follower {
     }
 
     /// The target waits for us, and these commands reach it before any client hears of it.
-    fn on_attached(self: &Arc<Self>, attached: Value) {
-        let (session, target) = (attached["sessionId"].as_str(), &attached["targetInfo"]);
-        let Some(id) =
-            session.filter(|_| target["type"] != "browser" && target["targetId"] != *self.keeper)
-        else {
+    fn on_attached(self: &Arc<Self>, id: &str, target: &Value) {
+        let session = Some(id);
+        if target["targetId"] == *self.keeper {
             return;
-        };
+        }
         if matches!(target["type"].as_str(), Some("page" | "iframe")) {
             self.cdp.send(session, "DOMStorage.enable", json!({}));
             self.cdp.send(session, "Page.enable", json!({}));

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use borrowser_proto::{
     AllowHostRequest, BorrowGrant, ClaimCheckRequest, ClaimCheckResponse, CloseBorrowRequest,
-    InspectSessionRequest, InspectSessionResponse, ListStandbySessionsRequest, LockQueued,
-    OpenBorrowRequest, RecordEventRequest, ReportSignedOutRequest, Upkeep, WatchSessionsRequest,
-    WatchSessionsResponse, WhoAmIRequest, access_service_client::AccessServiceClient,
-    lending_service_client::LendingServiceClient, open_borrow_response::Event,
-    session_service_client::SessionServiceClient,
+    CloseBorrowResponse, InspectSessionRequest, InspectSessionResponse, ListStandbySessionsRequest,
+    LockQueued, OpenBorrowRequest, RecordEventRequest, ReportSignedOutRequest, Upkeep,
+    WatchSessionsRequest, WatchSessionsResponse, WhoAmIRequest,
+    access_service_client::AccessServiceClient, lending_service_client::LendingServiceClient,
+    open_borrow_response::Event, session_service_client::SessionServiceClient,
 };
 use borrowser_shared::{
     Error, Reason, Result,
@@ -19,7 +19,7 @@ use borrowser_shared::{
     clock, error,
     grpc::{self, Link, next_message},
     hosts::HostRule,
-    ids::{BorrowId, Name, Version},
+    ids::{BorrowId, Name},
     secret::Secret,
     sync::retry,
 };
@@ -87,11 +87,10 @@ impl VaultClient {
         .await
     }
 
-    /// Returns the version that the borrow stored, if any.
-    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<Version> {
+    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<CloseBorrowResponse> {
         let closed =
             self.lending().close_borrow(CloseBorrowRequest { borrow_id: id.to_string() }).await?;
-        Ok(closed.into_inner().stored_version.into())
+        Ok(closed.into_inner())
     }
 
     /// Closes a borrow that has ended. If the vault stays away, its lock and pin expire.

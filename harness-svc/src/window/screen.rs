@@ -15,7 +15,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::gateway::{Hub, Tap, target_id};
+use crate::{
+    browser::BLANK,
+    gateway::{Hub, Tap, target_id},
+};
 
 const SELECT_SCRIPT: &str = include_str!("select.js");
 const JPEG_QUALITY: u32 = 85;
@@ -177,7 +180,10 @@ impl Screen {
         let of_session = |tab: &Tab| Some(tab.session.as_str()) == event.session;
         let of_frame = |tab: &Tab| params["frameId"] == *tab.id;
         match event.method {
-            "Target.attachedToTarget" => self.on_attached(&params),
+            "Target.attachedToTarget" => event
+                .attached()
+                .into_iter()
+                .for_each(|(session, target)| self.on_attached(&session, &target)),
             "Target.targetDestroyed" => self.on_closed(target_id(&params)),
             "Target.targetInfoChanged" => self.on_info(&params["targetInfo"]),
             "Page.frameStartedLoading" => self.change(of_frame, |tab| tab.loading = true),
@@ -226,9 +232,8 @@ impl Screen {
         }
     }
 
-    fn on_attached(&self, attached: &Value) {
-        let (cdp, session, target) =
-            (&self.tap.cdp, attached["sessionId"].as_str(), &attached["targetInfo"]);
+    fn on_attached(&self, id: &str, target: &Value) {
+        let (cdp, session) = (&self.tap.cdp, Some(id));
         if self.hub.hidden.contains(target_id(target)) || self.scene.borrow().tabs.len() >= TABS_MAX
         {
             return;
@@ -243,14 +248,18 @@ impl Screen {
         if target["type"] == "page" {
             let tab = Tab {
                 id: target_id(target).into(),
-                session: session.unwrap_or_default().into(),
+                session: id.into(),
                 opener: text(&target["openerId"]),
                 title: text(&target["title"]),
                 url: text(&target["url"]),
                 ..Tab::default()
             };
+            // A borrow's first tab is often left blank, and is not the one to watch.
+            let is_dull = !self.is_driven && tab.url == BLANK && self.front_session().is_some();
             self.scene.send_modify(|scene| scene.tabs.push(tab));
-            self.bring_forward(target_id(target));
+            if !is_dull {
+                self.bring_forward(target_id(target));
+            }
         }
     }
 
@@ -273,7 +282,7 @@ impl Screen {
     }
 
     pub(super) fn open_tab(&self) {
-        self.send_to_browser("Target.createTarget", json!({"url": "about:blank"}));
+        self.send_to_browser("Target.createTarget", json!({"url": BLANK}));
     }
 
     fn change(&self, which: impl Fn(&Tab) -> bool, change: impl FnOnce(&mut Tab)) {

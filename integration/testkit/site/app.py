@@ -24,12 +24,17 @@ class Site:
     SUBDOMAIN = "sub.app.localhost"
     EMBEDDED_HOST = "embed.localhost"
     SSO_HOST = "sso.localhost"
+    SIGNED_IN = "#account"
 
     def __init__(self, port: int = 0) -> None:
         self.requests: list[Request] = []
         self.uploads: dict[str, bytes] = {}
         self.report = secrets.token_bytes(300_000)
         self.rotating = RotatingLogin()
+        self.one_time_code = f"{secrets.randbelow(10**6):06}"
+        # With a status here, the site answers everything with it.
+        self.outage: int | None = None
+        self._ticket = secrets.token_hex(16)
         self._kinds = KindLogins()
         self._account_ids: set[str] = set()
         self._lock = threading.Lock()
@@ -44,6 +49,12 @@ class Site:
             "/files/report": self._download,
             "/files/upload": self._upload,
             "/sso": lambda _: _static_page("sso.html"),
+            "/mfa": self._mfa,
+            "/mfa/provider": self._mfa_provider,
+            "/controls": lambda _: _static_page("controls.html"),
+            "/colour": lambda _: _static_page("colour.html"),
+            "/late": lambda _: _static_page("late.html"),
+            "/whoami": self._whoami,
             "/echo": _echo,
             "/set": _set_cookie,
             "/embed": _embed,
@@ -75,6 +86,9 @@ class Site:
         self._account_ids.add(account_id)
         return account_id
 
+    def sign_everyone_out(self) -> None:
+        self._account_ids.clear()
+
     def cookies_sent(self, host: str = HOST) -> list[dict[str, str]]:
         """The cookies of each request to `/echo` on a host, oldest first."""
         return [r.cookies for r in self.requests if (r.host, r.path) == (host, "/echo")]
@@ -82,6 +96,8 @@ class Site:
     def _respond(self, request: Request) -> Response:
         with self._lock:
             self.requests.append(request)
+            if self.outage:
+                return Response(b"Try later", status=self.outage)
             route = self._routes.get(request.path)
             return route(request) if route else Response(status=404)
 
@@ -94,8 +110,30 @@ class Site:
     def _login(self, request: Request) -> Response:
         if dict(parse_qsl(request.body.decode())) != {"user": USER, "password": PASSWORD}:
             return _static_page("login.html")
+        return self._admit()
+
+    def _admit(self) -> Response:
         cookie = f"account={self.issue_account_id()}; Path=/; HttpOnly"
         return Response(status=303, headers={"Location": "/", "Set-Cookie": cookie})
+
+    def _mfa(self, request: Request) -> Response:
+        """A password, then a one-time code, then a pop-up on another site."""
+        form = dict(parse_qsl(request.body.decode()))
+        if form == {"ticket": self._ticket}:
+            return self._admit()
+        if form == {"code": self.one_time_code}:
+            return _static_page("popup.html")
+        knows_password = form == {"user": USER, "password": PASSWORD}
+        return _static_page("code.html" if knows_password else "login.html")
+
+    def _mfa_provider(self, _: Request) -> Response:
+        page = Template((_STATIC / "provider.html").read_text())
+        return _page(page.substitute(ticket=self._ticket, client=self.url()))
+
+    def _whoami(self, request: Request) -> Response:
+        if "status" in request.query:
+            return Response(status=int(request.query["status"]))
+        return Response(status=200 if self._signed_in(request) else 401)
 
     def _exchange_kind(self, request: Request) -> Response:
         kind, mode = request.query["kind"], request.query["mode"]
@@ -138,7 +176,8 @@ def _page(content: str) -> Response:
 
 
 def _heading(text: str) -> Response:
-    return _page(f"<h1>{html.escape(text)}</h1>")
+    marker = " id=account" if text == "Signed in" else ""
+    return _page(f"<h1{marker}>{html.escape(text)}</h1>")
 
 
 def _static_page(name: str) -> Response:

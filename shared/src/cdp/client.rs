@@ -33,6 +33,16 @@ impl<'a> Event<'a> {
     pub fn parse<T: Deserialize<'a>>(&self) -> Option<T> {
         serde_json::from_str(self.params.get()).ok()
     }
+
+    /// The new session and its `targetInfo`, if this says that a page or a worker was attached.
+    /// A session on the browser itself may be a client's, which must get no reply meant for us.
+    pub fn attached(&self) -> Option<(String, Value)> {
+        let mut attached: Value =
+            (self.method == "Target.attachedToTarget").then(|| self.parse())??;
+        let session = attached["sessionId"].as_str()?.to_owned();
+        Some((session, attached["targetInfo"].take()))
+            .filter(|(_, target)| target["type"] != "browser")
+    }
 }
 
 type OnReply = Box<dyn FnOnce(Result<&RawValue>) + Send>;

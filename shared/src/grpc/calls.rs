@@ -113,10 +113,9 @@ pub(super) fn pass_deadline_on(headers: &mut HeaderMap) {
             millis @ ..DIGITS_MAX => format!("{}m", millis + 1),
             _ => format!("{}S", u128::from(left.as_secs()).min(DIGITS_MAX)),
         };
-        headers.extend(
-            HeaderValue::try_from(text)
-                .map(|value| (http::HeaderName::from_static(TIMEOUT_HEADER), value)),
-        );
+        if let Ok(value) = HeaderValue::try_from(text) {
+            headers.insert(TIMEOUT_HEADER, value);
+        }
     }
 }
 

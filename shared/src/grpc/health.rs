@@ -69,6 +69,10 @@ impl Health {
         self.report(false).await;
     }
 
+    pub async fn draining(&self) {
+        self.draining.cancelled().await;
+    }
+
     pub(super) fn service(&self) -> HealthServer<HealthService> {
         HealthServer::new(HealthService::from_health_reporter(self.reporter.clone()))
     }

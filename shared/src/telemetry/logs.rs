@@ -42,6 +42,8 @@ where
     let level = std::env::var("BORROWSER_LOG").ok().and_then(|level| level.parse().ok());
     let targets = Targets::new()
         .with_default(LevelFilter::WARN)
+        // It warns of each slow statement, which under load is most of them.
+        .with_target("sqlx", LevelFilter::ERROR)
         .with_targets(OUR_CRATES.map(|name| (name, level.unwrap_or(LevelFilter::INFO))));
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {

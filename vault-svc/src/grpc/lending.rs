@@ -53,8 +53,9 @@ impl LendingService for Api {
         &self,
         request: Request<CloseBorrowRequest>,
     ) -> Reply<CloseBorrowResponse> {
-        let stored = self.0.close_borrow(&BorrowId::parse(&request.get_ref().borrow_id)?).await?;
-        Ok(Response::new(CloseBorrowResponse { stored_version: stored.get() }))
+        Ok(Response::new(
+            self.0.close_borrow(&BorrowId::parse(&request.get_ref().borrow_id)?).await?,
+        ))
     }
 
     async fn inspect_session(

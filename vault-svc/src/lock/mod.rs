@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use borrowser_proto::{self as proto, LockQueued};
 use borrowser_shared::{
-    Error, Result, clock, error, failpoint,
+    Error, Result, clock, error, fail, failpoint,
     grpc::KEEP_ALIVE,
     ids::{Generation, SessionId},
     secret::Secret,
@@ -143,6 +143,8 @@ impl Vault {
                 () = waiter.woken() => {}
                 () = sleep(recheck.min(ttl / 3).min(left)) => {}
                 error = client.left() => return Err(error),
+                // Its place would otherwise hold up the queue until it expired.
+                () = self.health.draining() => fail!(Unavailable, "the vault is stopping; try again"),
             }
         }
     }

@@ -7,14 +7,19 @@
 use std::collections::HashSet;
 
 use borrowser_shared::{
-    Reason, Result, clock, failpoint,
+    Reason, Result, clock,
+    db::placeholders,
+    failpoint,
     ids::{SessionId, Version},
 };
+
+use sqlx::AssertSqlSafe;
 
 use super::chunks;
 use crate::{Vault, sessions::Session};
 
 const CHUNKS_PER_TRANSACTION: usize = 256;
+const VERSIONS_PER_STATEMENT: usize = 32;
 
 impl Vault {
     pub(crate) async fn prune(&self) -> Result<()> {
@@ -49,10 +54,14 @@ impl Vault {
             tx.commit().await?;
         }
         failpoint::reached("prune.after_chunks");
-        for version in dead {
-            sqlx::query("UPDATE versions SET state = 'pruned', manifest = NULL WHERE session_id = $1 AND number = $2")
-                .bind(id)
-                .bind(version)
+        for versions in dead.chunks(VERSIONS_PER_STATEMENT) {
+            let prune = sqlx::query(AssertSqlSafe(format!(
+                "UPDATE versions SET state = 'pruned', manifest = NULL WHERE session_id = $1 AND number IN ({})",
+                placeholders(2, versions.len())
+            )));
+            versions
+                .iter()
+                .fold(prune.bind(id), |prune, version| prune.bind(version))
                 .execute(self.db.write())
                 .await?;
         }
