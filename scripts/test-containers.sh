@@ -35,9 +35,11 @@ build_ours() {
         # The machine's network, where its mirror is known to be reachable.
         log=$(docker build --network host --force-rm --file deploy/Dockerfile \
             ${BORROWSER_BASE_IMAGE:+--build-arg "BASE_IMAGE=$BORROWSER_BASE_IMAGE"} \
-            --target "$service-prebuilt" --tag "borrowser-test/$service" . 2>&1) ||
-            fail "$(tail -n 30 <<<"$log")"
+            --target "$service-prebuilt" --tag "borrowser-test/$service" \
+            --label borrowser-test . 2>&1) || fail "$(tail -n 30 <<<"$log")"
     done
+    # The images of earlier programs.
+    docker image prune --force --filter label=borrowser-test >/dev/null
 }
 
 use_debian base

@@ -184,6 +184,8 @@ static_resources:
       # Unready replicas get calls only when none is ready: heartbeats and commits may still work.
       common_lb_config: &last_resort
         healthy_panic_threshold: { value: 1 }
+        # By default a change of health takes up to a second more to reach the balancer.
+        update_merge_window: 0s
       # Each borrow holds streams open. Envoy's defaults stop at 1,024, and at 3 retries at once.
       circuit_breakers: &limits
         thresholds:

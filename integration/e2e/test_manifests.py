@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -78,3 +79,16 @@ def test_plain_tcp_is_allowed_only_under_a_mesh(service):
     assert [settings(name, service)["BORROWSER_MESH"] for name in OVERLAYS] == ["true", "true"]
     assert pod("istio", service)["metadata"]["labels"]["sidecar.istio.io/inject"] == "true"
     assert pod("linkerd", service)["metadata"]["annotations"]["linkerd.io/inject"] == "enabled"
+
+
+def test_the_manuals_overlay_replaces_both_images(tmp_path):
+    manual = (DEPLOY.parent / "docs/deployment.md").read_text()
+    (text,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    shutil.copytree(DEPLOY / "kubernetes", tmp_path / "borrowser/deploy/kubernetes")
+    overlay = tmp_path / "overlay"
+    overlay.mkdir()
+    (overlay / "kustomization.yaml").write_text(yaml.dump(yaml.safe_load(text)))
+
+    for service in ("vault", "harness"):
+        (container,) = pod(overlay, service)["spec"]["containers"]
+        assert container["image"] == f"registry.example/borrowser-{service}:1"

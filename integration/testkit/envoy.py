@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import socket
 import sys
 import urllib.request
@@ -70,20 +71,22 @@ class MeshAuthority(Authority):
 
 
 class Envoy:
-    """`replicas` has each cluster's ports. Only addresses, paths and two timeouts are changed."""
+    """`replicas` has each cluster's ports. Only addresses and paths are changed, and if it is
+    `impatient`, the stream idle timeout to 2 seconds and the connection age to 5.
+    """
 
-    IDLE_TIMEOUT = "2s"
-    CONNECTION_AGE = "5s"
-
-    def __init__(self, authority: MeshAuthority, replicas: Mapping[str, Sequence[int]]) -> None:
+    def __init__(
+        self,
+        authority: MeshAuthority,
+        replicas: Mapping[str, Sequence[int]],
+        impatient: bool = False,
+    ) -> None:
         self.ports = {name: lasting_port() for name in (*LISTENERS, "admin")}
         self._file = authority.folder / f"envoy-{self.ports['admin']}.json"
-        text = (
-            SHIPPED.read_text()
-            .replace("/etc/envoy/tls", str(authority.folder))
-            .replace("stream_idle_timeout: 300s", f"stream_idle_timeout: {self.IDLE_TIMEOUT}")
-            .replace("connection_duration: 3600s", f"connection_duration: {self.CONNECTION_AGE}")
-        )
+        text = SHIPPED.read_text().replace("/etc/envoy/tls", str(authority.folder))
+        if impatient:
+            text = re.sub(r"(?<=stream_idle_timeout: )\d+", "2", text)
+            text = re.sub(r"(?<=max_connection_duration: )\d+", "5", text)
         config = yaml.safe_load(text)
         config["admin"]["address"] = _loopback(self.ports["admin"])
         for listener in config["static_resources"]["listeners"]:
