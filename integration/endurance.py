@@ -2,10 +2,11 @@
 
 import argparse
 import secrets
+import sqlite3
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from borrowser import v1
 
 from testkit import cdp
 from testkit.api import Api, BorrowStream
+from testkit.cli import Cli
 from testkit.deployment import Deployment, Embedded, Fleet
 from testkit.process_tree import Descendants
 from testkit.session import Session
@@ -38,12 +40,12 @@ class Allowance:
     per_borrow: float = 0
 
 
-# The fixed parts are for pools and caches that fill late. Only the database may grow with use:
-# each borrow leaves a record and audit events, which expire after weeks and not within a run.
+# The fixed parts are for pools, caches and a spare browser's helpers, which come late. Only the
+# database may grow with use: a borrow leaves a record and audit events, which are kept for weeks.
 ALLOWANCES = {
     "memory MiB": Allowance(8),
     "descriptors": Allowance(6),
-    "processes": Allowance(2),
+    "processes": Allowance(4),
     "temporary files": Allowance(0),
     "versions KiB": Allowance(64),
     "pins": Allowance(0),
@@ -63,7 +65,7 @@ class Sample:
 def endure(kind: type[Deployment], borrows: int, samples: int = SAMPLES) -> Iterator[Sample]:
     with (
         tempfile.TemporaryDirectory(prefix="bw") as temporary,
-        kind(TMPDIR=temporary, BORROWSER_LOG="warn") as deployment,
+        kind(TMPDIR=temporary, BORROWSER_LOG="warn", BORROWSER_SPARE_BROWSERS="1") as deployment,
         Site() as site,
     ):
         session = Session.signed_in(deployment.cli, site, "--keep", str(KEEP))
@@ -73,7 +75,7 @@ def endure(kind: type[Deployment], borrows: int, samples: int = SAMPLES) -> Iter
             with Api.like(client) as api:  # A connection each, as from the command.
                 _borrow(api, session.name, site, count)
             if count in due:
-                yield Sample(count, measure(deployment, Path(temporary)))
+                yield Sample(count, measure(deployment, client, Path(temporary)))
 
 
 def _borrow(api: Api, name: str, site: Site, count: int) -> None:
@@ -87,16 +89,20 @@ def _borrow(api: Api, name: str, site: Site, count: int) -> None:
     site.requests.clear()
 
 
-def measure(deployment: Deployment, temporary: Path) -> dict[str, float]:
+def measure(deployment: Deployment, client: Cli, temporary: Path) -> dict[str, float]:
     pids = server_pids(deployment)
     retired = "SELECT COUNT(*) FROM versions WHERE state = 'retired'"
     until(lambda: deployment.sql(retired) == "0", "the old versions are pruned")
+    # `Diagnose` would start a browser of its own if none were on its way.
+    until(lambda: _processes(pids), "the spare browser is starting")
+    with Api.like(client) as api:
+        until(lambda: api.call(v1.DiagnoseResponse, v1.DiagnoseRequest()).spares, "it is ready")
     # Each browser has one folder. What is in a spare's is Chromium's own affair.
     files = [*deployment.runtime_dir.glob("*"), *deployment.runtime_dir.glob("*/*")]
     stored = """SELECT (SELECT COALESCE(SUM(length(sealed)), 0) FROM chunks)
         + (SELECT COALESCE(SUM(length(manifest)), 0) FROM versions)"""
     return {
-        "processes": _settled_processes(pids),
+        "processes": _processes(pids),
         "memory MiB": sum(memory(pid, "RssAnon") for pid in pids) / MIB,
         "descriptors": sum(map(descriptors, pids)),
         "temporary files": len([*files, *temporary.rglob("*")]),
@@ -106,23 +112,23 @@ def measure(deployment: Deployment, temporary: Path) -> dict[str, float]:
     }
 
 
-def _settled_processes(pids: Sequence[int]) -> int:
-    """Waits until their number stands still, since a spare browser may be starting."""
-    counts: list[int] = []
-    while len(counts) < 4 or len(set(counts[-4:])) > 1:
-        time.sleep(0.1)
-        counts.append(0)
-        for pid in pids:
-            with Descendants(pid) as beneath:
-                counts[-1] += len(beneath.command_lines)
-    return counts[-1]
+def _processes(pids: Sequence[int]) -> int:
+    with ExitStack() as stack:
+        return sum(len(stack.enter_context(Descendants(pid)).command_lines) for pid in pids)
 
 
 def _database_bytes(deployment: Deployment) -> int:
     if isinstance(deployment, Embedded):
-        return sum(path.stat().st_size for path in deployment.home.glob("*.db*"))
+        return sum(map(_sqlite_bytes, deployment.home.glob("*.db")))
     deployment.sql("VACUUM")  # Or the figure would depend on when autovacuum last came by.
     return int(deployment.sql("SELECT pg_database_size(current_database())"))
+
+
+def _sqlite_bytes(path: Path) -> int:
+    """As after a checkpoint: the log swings by megabytes."""
+    with closing(sqlite3.connect(path)) as database:
+        size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(database.execute(size).fetchone()[0])
 
 
 def judge(samples: Sequence[Sample]) -> dict[str, tuple[float, float]]:

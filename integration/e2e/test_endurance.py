@@ -18,12 +18,13 @@ def test_a_short_run_is_flat(deploy: type[Deployment]) -> None:
 
 
 def test_one_borrow_that_never_ends_is_seen(site: Site, tmp_path: Path) -> None:
-    with Embedded() as deployment:
+    with Embedded(BORROWSER_SPARE_BROWSERS="1") as deployment:
         session = Session.signed_in(deployment.cli, site)
-        before = Sample(0, measure(deployment, tmp_path))
+        client = deployment.new_token("--role", "borrower")
+        before = Sample(0, measure(deployment, client, tmp_path))
         with session.borrow() as loan:
             loan.wait_until_lent()
-            after = Sample(1, measure(deployment, tmp_path))
+            after = Sample(1, measure(deployment, client, tmp_path))
 
     assert {"processes", "temporary files", "pins"} <= set(leaks([before, before, after, after]))
 
