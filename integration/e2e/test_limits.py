@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import os
 import re
 import tarfile
 import threading
@@ -339,7 +338,7 @@ def stalled_state_files(api: Api, session: Session, stall) -> list:
 
 def unread_downloads(api: Api, session: Session, _) -> list:
     """Their windows add up to more than that of a connection which they might share."""
-    session.load(header("Default/IndexedDB/a", 8 * MIB) + os.urandom(8 * MIB) + bytes(1024))
+    session.load(header("Default/IndexedDB/a", 8 * MIB) + bytes(9 * MIB))
     request = v1.DownloadVersionRequest(name=session.name)
     return started([api.stream(v1.DownloadVersionResponse, [request]) for _ in range(48)])
 

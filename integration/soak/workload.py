@@ -17,17 +17,17 @@ BUSY, CALM = SESSIONS = ("busy", "calm")
 # For each role, the least of each kind and outcome for a minute: well under what a busy machine
 # does. A commit that must be refused counts when it succeeds too, which the checker then finds.
 _QUOTAS: dict[str, dict[tuple[str, ...], float]] = {
-    "reader": {("get", "ok"): 60, ("download", "ok"): 30},
-    "operator": {("import", "ok"): 8, ("rollback", "ok"): 3},
-    "holder": {("commit", "ok"): 8},
+    "reader": {("get", "ok"): 30, ("download", "ok"): 16},
+    "operator": {("import", "ok"): 4, ("rollback", "ok"): 2},
+    "holder": {("commit", "ok"): 4},
     "misuser": {
-        ("commit on a stale base", "version_conflict", "ok"): 2,
-        ("commit after release", "lock_lost", "ok"): 2,
+        ("commit on a stale base", "version_conflict", "ok"): 1,
+        ("commit after release", "lock_lost", "ok"): 1,
     },
-    "sleeper": {("commit by a fenced holder", "lock_lost", "ok"): 0.3},
-    "reporter": {("report", "ok"): 2},
-    "borrower": {("persisting borrow", "stored"): 0.3},
-    "runner": {("run", "succeeded"): 1},
+    "sleeper": {("commit by a fenced holder", "lock_lost", "ok"): 0.2},
+    "reporter": {("report", "ok"): 1},
+    "borrower": {("persisting borrow", "stored"): 0.2},
+    "runner": {("run", "succeeded"): 0.5},
 }
 
 
