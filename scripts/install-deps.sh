@@ -3,12 +3,10 @@
 # Usage: install-deps.sh [demo|test]
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/lib.sh
 
 purpose=${1:-test}
 missing=()
-
-has() { command -v "$1" >/dev/null; }
-fail() { echo "error: $*" >&2; exit 1; }
 
 # need PACKAGE CHECK...: PACKAGE is missing unless CHECK succeeds.
 need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
@@ -40,18 +38,6 @@ find_missing_packages() {
     fi
 }
 
-install_packages() {
-    local as_root=(env DEBIAN_FRONTEND=noninteractive)
-    has apt-get || fail "install these (Debian's names), then try again: $*"
-    if ((EUID != 0)); then
-        has sudo || fail "run this as root, then try again: apt-get install $*"
-        as_root=(sudo "${as_root[@]}")
-    fi
-    echo "installing: $*" >&2
-    { "${as_root[@]}" apt-get update -q && "${as_root[@]}" apt-get install -qy --no-install-recommends "$@"; } ||
-        fail "apt-get failed; install these, then try again: $*"
-}
-
 install_rust_components() {
     cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 && return
     has rustup || fail "install rustfmt and clippy, then try again"
@@ -59,14 +45,9 @@ install_rust_components() {
 }
 
 install_venv() {
-    # The copy is made last, so an interrupted install is repeated.
-    local wanted=integration/requirements.txt installed=.venv/requirements.txt
-    [[ -x .venv/bin/python ]] && cmp -s "$wanted" "$installed" && return
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or newer"
-    echo "installing Python packages into .venv" >&2
     python3 -m venv .venv
-    .venv/bin/pip install --quiet --disable-pip-version-check --requirement "$wanted"
-    cp "$wanted" "$installed"
+    pip_install .venv --requirement integration/requirements.txt
 }
 
 [[ $purpose == demo || $purpose == test ]] || fail "usage: $0 [demo|test]"
@@ -74,6 +55,6 @@ install_venv() {
 has cargo || fail "install Rust (https://rustup.rs), then try again"
 
 find_missing_packages
-((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+apt_install "${missing[@]}"
 [[ $purpose == demo ]] || install_rust_components
-install_venv
+once python-packages "$(cksum <integration/requirements.txt)" install_venv
