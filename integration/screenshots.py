@@ -86,7 +86,7 @@ def main(folder: Path) -> None:
         camera.shoot("invitation", page.get_by_label("Link").input_value())
         with login_command(Session(cli, "acme")) as (_, url):
             page.goto(url)
-            for address in ("http://wiki.localhost:1/", site.url("/login")):
+            for address in ("http://wiki.localhost:8080/", site.url("/login")):
                 page.get_by_label("Address").fill(address)
                 page.keyboard.press("Enter")
                 page.locator("#blocked li").wait_for()

@@ -19,6 +19,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::output;
 
+/// How long a remote harness may be out of reach. The embedded one is either there or dead.
+pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
 const PAGE_SIZE_MAX: usize = 1000;
 
 #[derive(Clone)]

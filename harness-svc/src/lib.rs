@@ -181,6 +181,7 @@ impl Harness {
             && self.cloud.is_idle()
             && self.schedule.is_idle()
             && self.notices.is_idle()
+            && self.web.is_idle()
     }
 
     async fn ping(self) -> Result<()> {

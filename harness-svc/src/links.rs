@@ -105,6 +105,7 @@ impl Harness {
     async fn store_link(&self, kind: &str, content: Vec<u8>, expires_at: Millis) -> Result<Secret> {
         let expire = sqlx::query("DELETE FROM links WHERE expires_at <= $1");
         expire.bind(clock::now()).execute(self.db.write()).await?;
+        self.web.keep_until(expires_at);
         let secret = Secret::generate("");
         let sealed = self.key_of(&secret).seal(&place(kind), content)?;
         let insert = sqlx::query("INSERT INTO links VALUES ($1, $2, $3)");

@@ -6,7 +6,7 @@ use std::{
 };
 
 use borrowser_proto::{StartBorrow, Upkeep};
-use borrowser_shared::{Result, ids::RequestId};
+use borrowser_shared::{Result, clock, ids::RequestId};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::Notify, time::sleep};
 
@@ -20,6 +20,8 @@ const AT_ONCE_MAX: usize = 2;
 /// Between looks at the vault, so that a burst of changes costs one.
 const PAUSE: Duration = Duration::from_millis(250);
 const RECHECK: Duration = Duration::from_secs(30);
+/// A session whose writer keeps the lock must not hold up the checks of others.
+const WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Schedule {
@@ -76,6 +78,7 @@ impl Harness {
         let start = StartBorrow {
             name: due.session.unwrap_or_default().name,
             check_only: true,
+            wait: clock::to_proto(WAIT),
             ..Default::default()
         };
         let terms = Terms::of_client(&caller, &start, None)?;

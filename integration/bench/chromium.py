@@ -1,23 +1,15 @@
-"""Chromium without Borrowser, in the two forms that the test kit does not offer."""
+"""Chromium without Borrowser, in a form that the test kit does not offer."""
 
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import Browser
-
-from testkit.browsers import _LOOPBACK_ONLY, _chromium, _executable
+from testkit.browsers import _LOOPBACK_ONLY, _executable
 from testkit.process_tree import Descendants
 from testkit.waiting import until
 
 _SANDBOX_FLAGS = ("--proxy-", "--remote-debugging-", "--user-data-dir=")
-
-
-@contextmanager
-def plain_browser() -> Iterator[Browser]:
-    with _chromium().launch(executable_path=_executable(), args=_LOOPBACK_ONLY) as browser:
-        yield browser
 
 
 def lent_flags(harness_pid: int) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from playwright.sync_api import Page
 
 from bench.backends import Backend
-from testkit.browsers import attach_page
+from testkit.browsers import attach
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,13 @@ class Lent:
 
 
 Door = Callable[[Backend, str, bool], AbstractContextManager[Lent]]
+
+
+@contextmanager
+def attach_page(cdp_url: str, **options: object) -> Iterator[Page]:
+    """The tab that the browser comes with, as the peer uses its own."""
+    with attach(cdp_url, **options) as browser:
+        yield browser.contexts[0].pages[0]
 
 
 @contextmanager

@@ -69,6 +69,16 @@ def test_a_page_that_draws_itself_late_is_waited_for(session, site):
     assert check(session) == ("unknown", 1)
 
 
+def test_a_script_that_does_not_load_counts_unless_the_policy_blocks_it(session, site):
+    with Site() as cdn:
+        host = f"{Site.EMBEDDED_HOST}:{cdn.port}"
+    page = site.url("/scripted", src=f"http://{host}/app.js")
+    session.run("set", f"--check-url={page}", f"--allow-host={host}").ok()
+    assert check(session) == ("unknown", 1)
+    session.run("set", f"--remove-host={host}", "--strict-hosts").ok()
+    assert check(session) == ("failed", 77)
+
+
 def test_a_site_that_is_slow_marks_nothing(site):
     with Embedded(BORROWSER_CHECK_TIMEOUT="1s") as server, Gate() as gate:
         slow = f"--check-url={gate.wait.split()[-1]}"
@@ -101,6 +111,11 @@ def test_a_check_stores_the_token_that_its_visit_rotated(rotating, site):
     script = "grep -o '[0-9a-f]\\{32\\}' /work/session/state.json"
     assert Run.start(rotating, step(script), check=True).printed() == [site.rotating.current]
     assert site.rotating.replays == 0
+
+
+def test_a_discarded_borrow_keeps_the_token_that_its_check_rotated(rotating, site):
+    assert rotating.run("borrow", "--check", "--", "/no/such/command").status != 0
+    assert (check(rotating), site.rotating.replays) == (("passed", 0), 0)
 
 
 def test_a_checked_borrow_never_gets_a_dead_login(session, site):

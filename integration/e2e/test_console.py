@@ -101,11 +101,13 @@ def test_a_session_is_made_imported_changed_rolled_back_and_removed(admin, site,
     press(person, "Save policy")
     expect(person.get_by_role("alert")).to_contain_text("not a time zone")
     person.get_by_label("Time zone").fill("europe/zurich")
+    session.run("set", "--keep=7").ok()  # Somebody else, while the form is open.
     press(person, "Save policy")
     expect(person.get_by_text("The policy is saved")).to_be_visible()
     shown = session.show()
     assert shown["allow_hosts"] == ["one.internal", "two.internal:81"]
     assert (shown["time_zone"], shown["proxy"]) == ("Europe/Zurich", None)
+    assert shown["keep"] == 7
 
     press(person, "Check now")
     expect(person.get_by_text("The check passed")).to_be_visible()
@@ -131,7 +133,8 @@ def test_logs_reasons_and_titles_are_live_and_stay_text(admin, site, person):
         expect(person.get_by_role("listitem").last).to_contain_text("later Not started")
         gate.open()
         expect(person.get_by_role("log")).to_contain_text(f"{MARKUP}\n")
-        expect(person.locator(".notice.warn.sentence")).to_contain_text(MARKUP)
+        expect(person.get_by_role("log")).to_contain_text(f"signed out ({MARKUP})")
+        expect(person.get_by_text("It waits for somebody to sign in")).to_be_visible()
     assert person.locator("main img, main b").count() == 0
     person.on("dialog", lambda dialog: dialog.accept())
     press(person, "Reject")

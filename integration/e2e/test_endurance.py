@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-
 from endurance import ALLOWANCES, Sample, endure, leaks, measure
+
 from testkit.deployment import Deployment, Embedded
 from testkit.session import Session
 from testkit.site import Site

@@ -1,7 +1,9 @@
 """Child processes whose output can be waited for, and is kept."""
 
 import contextlib
+import os
 import re
+import select
 import subprocess
 import sys
 import threading
@@ -120,7 +122,12 @@ class Process:
                 self._stdin.write(last_words)
 
     def wait(self) -> Result:
-        status = self._child.wait(TIMEOUT_SECONDS)
+        if self._child.poll() is None:  # With a timeout, `wait` polls, and is up to 50 ms late.
+            with os.fdopen(os.pidfd_open(self.pid), "rb") as exited:
+                poller = select.poll()
+                poller.register(exited)
+                poller.poll(TIMEOUT_SECONDS * 1000)
+        status = self._child.wait(0)
         self.close_stdin()  # Releases a grandchild that outlived it.
         return Result(status, self.stdout.read_to_end(), self.stderr.read_to_end())
 

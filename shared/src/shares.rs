@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, Weak},
+    time::Duration,
 };
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -11,6 +12,8 @@ use crate::{Result, error, ids::TenantId, sync::lock};
 
 /// Each holds buffers and perhaps a thread for as long as its peer cares to stall.
 const TRANSFERS_MAX: usize = 32;
+/// A burst of small commits takes turns, where a row of stalled uploads is refused.
+const TRANSFER_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Shares {
     each_max: usize,
@@ -55,8 +58,9 @@ impl Default for Transfers {
 }
 
 impl Transfers {
-    pub fn admit(&self, tenant: &TenantId) -> Result<OwnedSemaphorePermit> {
-        self.0.try_take(tenant.as_str()).ok_or_else(|| {
+    pub async fn admit(&self, tenant: &TenantId) -> Result<OwnedSemaphorePermit> {
+        let place = tokio::time::timeout(TRANSFER_PATIENCE, self.0.take(tenant.as_str()));
+        place.await.ok().flatten().ok_or_else(|| {
             error!(Unavailable, "the tenant has {TRANSFERS_MAX} uploads and downloads in flight here; try again when one has ended")
         })
     }
@@ -75,5 +79,17 @@ mod tests {
         assert!(lock(&shares.holders).len() < 100);
         drop(first);
         assert!(shares.try_take("a").is_some());
+    }
+
+    #[tokio::test]
+    async fn a_transfer_waits_a_moment_for_a_place() {
+        let (transfers, tenant) = (Transfers::default(), TenantId::generate());
+        let mut places = Vec::new();
+        for _ in 0..TRANSFERS_MAX {
+            places.push(transfers.admit(&tenant).await.unwrap());
+        }
+        assert!(transfers.admit(&tenant).await.is_err());
+        let (next, ()) = tokio::join!(biased; transfers.admit(&tenant), async { places.clear() });
+        assert!(next.is_ok());
     }
 }

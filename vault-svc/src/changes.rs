@@ -47,7 +47,9 @@ pub async fn record(tx: &mut Transaction, session: &Session, change: Change) -> 
     .bind(&session.name)
     .bind(session.status as i64)
     .bind(session.active)
-    .bind(i64::from(change == Change::Removal)).bind(clock::now()).bind(i64::from(change == Change::Policy))
+    .bind(i64::from(change == Change::Removal))
+    .bind(clock::now())
+    .bind(i64::from(change == Change::Policy))
     .execute(&mut **tx)
     .await?;
     Ok(())
@@ -92,11 +94,11 @@ impl Vault {
                 tokio::time::sleep(PAUSE).await;
                 for _ in 0..RECHECK_TICKS {
                     tokio::select! {
-                            biased;
-                    () = tokio::time::sleep_until(spoke + KEEP_ALIVE) => {}
-                    _ = changed.changed() => break,
-                            _ = outbox.closed() => return Ok(()),
-                        }
+                        biased;
+                        () = tokio::time::sleep_until(spoke + KEEP_ALIVE) => {}
+                        _ = changed.changed() => break,
+                        _ = outbox.closed() => return Ok(()),
+                    }
                     outbox.send(at(position, None)).await?;
                     spoke = Instant::now();
                 }

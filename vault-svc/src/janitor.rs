@@ -17,12 +17,12 @@ impl Vault {
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                           () = self.prune_soon.notified() => {
-            report("pruning", self.prune().await);
-            tokio::time::sleep(PRUNE_PAUSE).await;
+                () = self.prune_soon.notified() => {
+                    report("pruning", self.prune().await);
+                    tokio::time::sleep(PRUNE_PAUSE).await;
+                }
+                _ = rounds.tick() => self.round().await,
             }
-            _ = rounds.tick() => self.round().await,
-                       }
         }
     }
 

@@ -3,13 +3,14 @@
 mod folder;
 mod running;
 
-use std::path::Path;
+use std::{path::Path, time::Instant};
 
 use borrowser_proto::{GetSessionRequest, ImportVersionRequest, ImportVersionResponse, Skipped};
 use borrowser_shared::{
     Error, Reason, Result, error,
     ids::RequestId,
     snapshot::{self, DATA_BYTES},
+    sync::Backoff,
 };
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -18,7 +19,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::{
     args::ImportArgs,
-    client::{Client, upload},
+    client::{Client, PATIENCE, upload},
     output::{Output, count},
     views,
 };
@@ -31,28 +32,53 @@ struct Source {
 }
 
 pub async fn run(client: &Client, output: Output, args: ImportArgs) -> Result<()> {
-    let source = match (&args.from_cdp, &args.path) {
-        (Some(address), _) => {
-            running::capture(address, &site_of(client, &args).await?, &args, &client.tls).await?
-        }
-        (None, Some(path)) if path != Path::new("-") => open(path).await?,
-        _ => Source { content: pieces(tokio::io::stdin()), size: None, skipped: Vec::new() },
-    };
     let header = ImportVersionRequest {
-        name: args.name,
-        site: args.site.unwrap_or_default(),
+        name: args.name.clone(),
+        site: args.site.clone().unwrap_or_default(),
         request_id: RequestId::generate().to_string(),
         ..ImportVersionRequest::default()
     };
-    let piece = |data, last| ImportVersionRequest { data, last, ..Default::default() };
-    let call = async |messages| client.versions().import_version(messages).await;
-    let mut imported = upload(header, source.content, source.size, piece, call).await?;
-    imported.skipped.extend(source.skipped);
+    // Only what can be read again can be sent again.
+    let can_repeat = client.url.is_some()
+        && args.path.as_ref().is_some_and(|path| path.is_file() || path.is_dir());
+    let (started, mut backoff) = (Instant::now(), Backoff::default());
+    let mut imported = loop {
+        match send(client, &args, header.clone()).await {
+            Err(error)
+                if can_repeat
+                    && error.is_transient()
+                    && !error.is_unreachable()
+                    && started.elapsed() < PATIENCE =>
+            {
+                backoff.pause().await
+            }
+            result => break result?,
+        }
+    };
     if args.from_cdp.is_some() {
         imported.kind = "running browser".into();
     }
     report(output, imported);
     Ok(())
+}
+
+async fn send(
+    client: &Client,
+    args: &ImportArgs,
+    header: ImportVersionRequest,
+) -> Result<ImportVersionResponse> {
+    let source = match (&args.from_cdp, &args.path) {
+        (Some(address), _) => {
+            running::capture(address, &site_of(client, args).await?, args, &client.tls).await?
+        }
+        (None, Some(path)) if path != Path::new("-") => open(path).await?,
+        _ => Source { content: pieces(tokio::io::stdin()), size: None, skipped: Vec::new() },
+    };
+    let piece = |data, last| ImportVersionRequest { data, last, ..Default::default() };
+    let call = async |messages| client.versions().import_version(messages).await;
+    let mut imported = upload(header, source.content, source.size, piece, call).await?;
+    imported.skipped.extend(source.skipped);
+    Ok(imported)
 }
 
 async fn site_of(client: &Client, args: &ImportArgs) -> Result<String> {

@@ -16,10 +16,11 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::{client::Client, output};
+use crate::{
+    client::{Client, PATIENCE},
+    output,
+};
 
-/// How long a remote harness may be out of reach. The embedded one is either there or dead.
-const PATIENCE: Duration = Duration::from_secs(20);
 const SILENCE_MAX: Duration = Duration::from_secs(9);
 
 struct Follower {

@@ -20,7 +20,7 @@ impl Loan<'_> {
         let check = tokio::select! {
             biased;
             _ = self.lock_lapsed() => return CheckResult::Unknown,
-            check = timed("check", probe.run(&lent.hub)) => check,
+            check = timed("check", probe.run(&lent.hub, &lent.route)) => check,
         };
         let result = check.result();
         lent.hub.note_check(result);

@@ -8,7 +8,7 @@ use std::{
 use borrowser_proto::{Borrow, BorrowState, EndCause, Verdict, borrow_response::Event};
 use borrowser_shared::{ids::BorrowId, secret::Secret, sync::lock};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Semaphore, mpsc, watch},
     time::{Instant, sleep_until},
 };
 
@@ -19,6 +19,9 @@ use crate::{
 
 const NOTICES_MAX: usize = 50;
 
+/// Each has the browser encode pictures of its own.
+const WATCHERS_MAX: usize = 8;
+
 pub struct Live {
     pub id: BorrowId,
     /// The session's id, once the vault has granted it.
@@ -28,6 +31,7 @@ pub struct Live {
     pub(super) deliveries: tokio::sync::Mutex<mpsc::Receiver<Delivery>>,
     /// Counts attachments, so that an older stream gives way to a newer one.
     pub attachments: watch::Sender<u64>,
+    pub watchers: Arc<Semaphore>,
     view: watch::Sender<View>,
     end: watch::Sender<Option<Ending>>,
     last_heard: Mutex<Instant>,
@@ -65,6 +69,7 @@ impl Live {
             courier,
             deliveries: deliveries.into(),
             attachments: watch::Sender::new(0),
+            watchers: Arc::new(Semaphore::new(WATCHERS_MAX)),
             view: watch::Sender::new(View {
                 borrow,
                 progress: None,

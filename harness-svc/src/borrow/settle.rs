@@ -12,7 +12,7 @@ impl Loan<'_> {
     /// Closes the browser, if one runs.
     pub async fn settle(&mut self, lent: Option<Lent>, ending: Ending) -> Result<BorrowOutcome> {
         self.live.update(|view| (view.cdp_url, view.hub, view.window) = (None, None, None));
-        let outcome = self.outcome_of(ending, lent.is_some());
+        let outcome = self.outcome_of(ending, lent.as_ref());
         match lent {
             Some(lent) if ending.cause == EndCause::BrowserExited => {
                 let crashed = lent.browser.why_gone().await;
@@ -43,7 +43,7 @@ impl Loan<'_> {
         Ok(outcome)
     }
 
-    fn outcome_of(&self, ending: Ending, browser_ran: bool) -> BorrowOutcome {
+    fn outcome_of(&self, ending: Ending, lent: Option<&Lent>) -> BorrowOutcome {
         match ending {
             Ending { cause: EndCause::SessionRemoved, .. } => BorrowOutcome::Discarded,
             // A sign-in that did not work says nothing of the version before it.
@@ -51,17 +51,18 @@ impl Loan<'_> {
                 BorrowOutcome::SignedOut
             }
             _ if self.lock.is_none() => BorrowOutcome::ReadOnly,
-            _ if browser_ran && self.keeps(ending) => BorrowOutcome::Stored,
+            _ if lent.is_some_and(|lent| self.keeps(ending, lent)) => BorrowOutcome::Stored,
             _ => BorrowOutcome::Discarded,
         }
     }
 
     /// Whether a writer's state is stored. A login is saved only on its client's word, unless
     /// the visit may have spent the stored token.
-    fn keeps(&self, ending: Ending) -> bool {
+    fn keeps(&self, ending: Ending, lent: &Lent) -> bool {
         let wanted = matches!(ending.verdict, Verdict::Keep | Verdict::Unspecified);
         if !self.terms.is_login() {
-            return wanted;
+            // With no command since a check, there is nothing to discard but the token that it got.
+            return wanted || self.policy.exclusive && lent.hub.checked().is_some();
         }
         self.was_ready() && self.policy.exclusive || (wanted && ending.cause == EndCause::Client)
     }

@@ -10,11 +10,20 @@ use std::{
 };
 
 use borrowser_proto::{Check, CheckResult, Policy};
-use borrowser_shared::{Result, cdp::Event, clock, hosts::registrable_domain, sync::lock};
+use borrowser_shared::{
+    Result,
+    cdp::Event,
+    clock,
+    hosts::{HostRule, registrable_domain},
+    sync::lock,
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use crate::gateway::{Hub, Tap};
+use crate::{
+    egress::Route,
+    gateway::{Hub, Tap},
+};
 
 /// A page may draw itself a while after its last request.
 const QUIET: Duration = Duration::from_secs(2);
@@ -33,13 +42,23 @@ pub struct Probe {
 struct Visit {
     frame: String,
     site: Option<String>,
+    route: Arc<Route>,
     loaded_at: Option<Instant>,
     last_activity: Instant,
-    /// The requests that the page may be waiting on, and whether each is to its own site.
-    pending: HashMap<String, bool>,
+    /// The requests that the page may be waiting on.
+    pending: HashMap<String, Need>,
     /// The page itself was answered with 401 or 403.
     refused: bool,
     trouble: Option<String>,
+}
+
+/// Whether a request's failure may be why the page is not drawn.
+enum Need {
+    Always,
+    /// A script from elsewhere, such as a CDN. One that the policy blocks has never loaded.
+    UnlessBlocked(HostRule),
+    /// A call to another site, which is mostly analytics.
+    Never,
 }
 
 impl Probe {
@@ -51,9 +70,10 @@ impl Probe {
         Some(Self { url: url.clone(), selector, timeout })
     }
 
-    pub async fn run(&self, hub: &Hub) -> Check {
+    pub async fn run(&self, hub: &Hub, route: &Arc<Route>) -> Check {
         let (mut tabs, waited) = (HashSet::new(), humantime::format_duration(self.timeout));
-        let (result, detail) = match timeout(self.timeout, self.visit(hub, &mut tabs)).await {
+        let (result, detail) = match timeout(self.timeout, self.visit(hub, route, &mut tabs)).await
+        {
             Ok(Ok(found)) => found,
             Ok(Err(error)) => (CheckResult::Unknown, error.message),
             Err(_) => (CheckResult::Unknown, format!("the page was still loading after {waited}")),
@@ -62,7 +82,12 @@ impl Probe {
         Check { result: result.into(), detail, time: Some(clock::timestamp(clock::now())) }
     }
 
-    async fn visit(&self, hub: &Hub, tabs: &mut HashSet<String>) -> Result<(CheckResult, String)> {
+    async fn visit(
+        &self,
+        hub: &Hub,
+        route: &Arc<Route>,
+        tabs: &mut HashSet<String>,
+    ) -> Result<(CheckResult, String)> {
         let tap = hub.tap().await?;
         let (cdp, root) = (&tap.cdp, Some(tap.root.as_str()));
         let frame =
@@ -73,6 +98,7 @@ impl Probe {
         let visit = Arc::new(Mutex::new(Visit {
             frame,
             site: site_of(&self.url),
+            route: route.clone(),
             loaded_at: None,
             last_activity: Instant::now(),
             pending: HashMap::new(),
@@ -164,9 +190,14 @@ impl Visit {
                 if is_page || self.pending.len() >= REQUESTS_MAX {
                     self.pending.clear();
                 }
-                let is_own =
-                    is_page || params["request"]["url"].as_str().and_then(site_of) == self.site;
-                self.pending.insert(id.into(), is_own);
+                self.refused &= !is_page;
+                let url = params["request"]["url"].as_str().unwrap_or_default();
+                let need = match url::Url::parse(url).ok().as_ref().and_then(HostRule::of_url) {
+                    _ if is_page || site_of(url) == self.site => Need::Always,
+                    Some(host) if params["type"] == "Script" => Need::UnlessBlocked(host),
+                    _ => Need::Never,
+                };
+                self.pending.insert(id.into(), need);
             }
             "Network.responseReceived" if self.pending.contains_key(id) => {
                 match params["response"]["status"].as_u64() {
@@ -179,10 +210,12 @@ impl Visit {
             }
             "Network.loadingFinished" if self.pending.remove(id).is_some() => {}
             "Network.loadingFailed" if self.pending.contains_key(id) => {
-                if self.pending.remove(id) == Some(true)
-                    && params["canceled"] != true
-                    && !self.refused
-                {
+                let is_needed = match self.pending.remove(id) {
+                    Some(Need::Always) => true,
+                    Some(Need::UnlessBlocked(host)) => !self.route.has_blocked(&host),
+                    _ => false,
+                };
+                if is_needed && params["canceled"] != true && !self.refused {
                     let why = params["errorText"].as_str().unwrap_or_default();
                     self.trouble.get_or_insert(format!("the page did not load whole ({why})"));
                 }

@@ -1,14 +1,14 @@
 //! A session's policy, as a form.
 
 use axum::{Form, extract::Path};
-use borrowser_proto::{GetSessionRequest, Policy, PolicyChange, UpdateSessionRequest};
+use borrowser_proto::{Policy, PolicyChange, UpdateSessionRequest};
 use borrowser_shared::{Result, clock, error, hosts::HostRule, screen};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Console, done, show::SessionFacts};
+use super::{Console, done};
 use crate::web::Page;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct PolicyForm {
     pub site: String,
@@ -17,7 +17,7 @@ pub(super) struct PolicyForm {
     pub standby: String,
     pub allow_hosts: String,
     pub strict_hosts: bool,
-    /// Shown without its credentials, so left alone unless it is changed.
+    /// Shown without its credentials.
     pub proxy: String,
     pub check_url: String,
     pub check_selector: String,
@@ -27,6 +27,9 @@ pub(super) struct PolicyForm {
     pub locale: String,
     pub time_zone: String,
     pub window: String,
+    /// These fields as the page had them, in JSON, so that saving undoes nobody else's change.
+    #[serde(skip_serializing)]
+    shown: String,
 }
 
 impl PolicyForm {
@@ -48,21 +51,23 @@ impl PolicyForm {
             user_agent: device.user_agent,
             locale: device.locale,
             time_zone: device.time_zone,
+            shown: String::new(),
         }
     }
 
-    fn change_from(self, old: &Policy) -> Result<PolicyChange> {
-        let number = |what, text: &str| {
+    pub fn as_shown(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    fn change(self) -> Result<PolicyChange> {
+        let old: Self = serde_json::from_str(&self.shown)
+            .map_err(|_| error!(InvalidArgument, "the form is not whole; reload the page"))?;
+        let number = |what, text: String| {
             text.trim()
                 .parse()
                 .map_err(|_| error!(InvalidArgument, "{what} must be a whole number"))
         };
-        let hosts = self
-            .allow_hosts
-            .split(|c: char| c.is_whitespace() || c == ',')
-            .filter(|host| !host.is_empty());
-        let hosts =
-            hosts.map(|host| Ok(HostRule::parse(host)?.to_string())).collect::<Result<Vec<_>>>()?;
+        let (hosts, old_hosts) = (self.hosts()?, old.hosts()?);
         let every = match self.check_every.trim() {
             "" => Default::default(),
             text => humantime::parse_duration(text)
@@ -70,31 +75,43 @@ impl PolicyForm {
         };
         let (width, height) = screen::parse(&self.window)
             .map_err(|why| error!(InvalidArgument, "for the window, {why}"))?;
+        let resized = self.window != old.window;
         Ok(PolicyChange {
-            site: Some(self.site).filter(|site| *site != old.site),
-            exclusive: Some(self.exclusive),
-            keep: Some(number("the versions to keep", &self.keep)?),
-            standby: Some(number("the standbys", &self.standby)?),
-            remove_hosts: old
-                .allow_hosts
-                .iter()
-                .filter(|host| !hosts.contains(host))
-                .cloned()
-                .collect(),
-            allow_hosts: hosts,
-            strict_hosts: Some(self.strict_hosts),
-            proxy: Some(self.proxy.trim().to_owned()).filter(|proxy| *proxy != old.proxy),
-            check_url: Some(self.check_url.trim().into()),
-            check_selector: Some(self.check_selector),
-            check_every: clock::to_proto(every),
-            headed: Some(self.headed),
-            user_agent: Some(self.user_agent),
-            locale: Some(self.locale),
-            time_zone: Some(self.time_zone),
-            window_width: Some(width),
-            window_height: Some(height),
+            site: changed(self.site, old.site),
+            exclusive: changed(self.exclusive, old.exclusive),
+            keep: changed(self.keep, old.keep)
+                .map(|text| number("the versions to keep", text))
+                .transpose()?,
+            standby: changed(self.standby, old.standby)
+                .map(|text| number("the standbys", text))
+                .transpose()?,
+            allow_hosts: hosts.iter().filter(|host| !old_hosts.contains(host)).cloned().collect(),
+            remove_hosts: old_hosts.into_iter().filter(|host| !hosts.contains(host)).collect(),
+            strict_hosts: changed(self.strict_hosts, old.strict_hosts),
+            proxy: changed(self.proxy.trim().into(), old.proxy),
+            check_url: changed(self.check_url.trim().into(), old.check_url),
+            check_selector: changed(self.check_selector, old.check_selector),
+            check_every: changed(self.check_every, old.check_every).and(clock::to_proto(every)),
+            headed: changed(self.headed, old.headed),
+            user_agent: changed(self.user_agent, old.user_agent),
+            locale: changed(self.locale, old.locale),
+            time_zone: changed(self.time_zone, old.time_zone),
+            window_width: resized.then_some(width),
+            window_height: resized.then_some(height),
         })
     }
+
+    fn hosts(&self) -> Result<Vec<String>> {
+        let hosts = self.allow_hosts.split(|c: char| c.is_whitespace() || c == ',');
+        hosts
+            .filter(|host| !host.is_empty())
+            .map(|host| Ok(HostRule::parse(host)?.to_string()))
+            .collect()
+    }
+}
+
+fn changed<T: PartialEq>(new: T, old: T) -> Option<T> {
+    (new != old).then_some(new)
 }
 
 pub(super) async fn save(
@@ -102,13 +119,7 @@ pub(super) async fn save(
     Path(name): Path<String>,
     Form(form): Form<PolicyForm>,
 ) -> Page {
-    let session = c
-        .sessions()
-        .get_session(GetSessionRequest { name: name.clone() })
-        .await?
-        .into_inner()
-        .session;
-    let policy = Some(form.change_from(&session.unwrap_or_default().rules())?);
+    let policy = Some(form.change()?);
     c.sessions().update_session(UpdateSessionRequest { name: name.clone(), policy }).await?;
     done(&format!("sessions/{name}"), "policy")
 }

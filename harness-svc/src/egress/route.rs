@@ -105,6 +105,10 @@ impl Route {
         tunnelled.unwrap_or_else(|late| Err(late.to_string())).map_err(failed)
     }
 
+    pub fn has_blocked(&self, target: &HostRule) -> bool {
+        self.blocked.borrow().iter().any(|(host, _)| host == target)
+    }
+
     fn blocked(&self, target: &HostRule, block: Block) -> Refusal {
         let allow = match &self.session {
             Some(name) => format!("allow it with `borrowser set {name} --allow-host {target}`"),

@@ -11,7 +11,7 @@ use borrowser_shared::{
     Result, clock, error, fail,
     grpc::{KEEP_ALIVE, Outbox},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tonic::Streaming;
 
 use crate::borrow::{Live, Recipient, View};
@@ -76,8 +76,17 @@ async fn report(live: &Live, outbox: &Events) -> Result<()> {
             )
             .await?;
         }
-        let _ = views.changed().await;
+        // A client that has closed its side sends no heartbeats to echo, and proxies cut a quiet stream.
+        while timeout(KEEP_ALIVE, views.changed()).await.is_err() {
+            if live.end_requested().is_some() {
+                beat(outbox);
+            }
+        }
     }
+}
+
+fn beat(outbox: &Events) {
+    outbox.offer(BorrowResponse { event: Some(Event::Heartbeat(BorrowHeartbeat {})) })
 }
 
 /// A client may close its side after `finish`, and still hear the end.
@@ -90,9 +99,7 @@ async fn listen(
     while let Some(message) = messages.message().await? {
         live.heard();
         match message.action {
-            Some(Action::Heartbeat(_)) => {
-                outbox.offer(BorrowResponse { event: Some(Event::Heartbeat(BorrowHeartbeat {})) })
-            }
+            Some(Action::Heartbeat(_)) => beat(outbox),
             Some(Action::Finish(verdict)) => {
                 let verdict = Verdict::try_from(verdict)
                     .map_err(|_| error!(InvalidArgument, "the verdict is not known"))?;

@@ -20,7 +20,7 @@ impl HarnessService for Api {
         request: Request<ExportVersionRequest>,
     ) -> Reply<Self::ExportVersionStream> {
         let ((caller, request), harness) = (Caller::of(request)?, self.0.clone());
-        let place = harness.transfers.admit(&caller.tenant)?;
+        let place = harness.transfers.admit(&caller.tenant).await?;
         let (session, version, format) =
             (caller.session_name(&request.name)?, request.version, request.format());
         Ok(respond(&self.0.tasks, async move |outbox| {

@@ -17,7 +17,7 @@ impl RunService for Api {
         request: Request<Streaming<StartRunRequest>>,
     ) -> Reply<StartRunResponse> {
         let ((caller, mut messages), harness) = (Caller::of(request)?, self.0.clone());
-        let place = harness.transfers.admit(&caller.tenant)?;
+        let place = harness.transfers.admit(&caller.tenant).await?;
         let mut first = next_message(&mut messages).await?;
         let folder = upload(&mut first, messages, |message| {
             (std::mem::take(&mut message.folder), message.last)
@@ -56,7 +56,7 @@ impl RunService for Api {
         request: Request<DownloadRunOutputRequest>,
     ) -> Reply<Self::DownloadRunOutputStream> {
         let (caller, request) = Caller::of(request)?;
-        let place = self.0.transfers.admit(&caller.tenant)?;
+        let place = self.0.transfers.admit(&caller.tenant).await?;
         let mut content = self.0.run_output(&caller, &request.id).await?;
         Ok(respond(&self.0.tasks, async move |outbox| {
             let _place = place;

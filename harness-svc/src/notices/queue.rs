@@ -12,6 +12,7 @@ use borrowser_shared::{
     ids::TenantId,
     seal::Place,
     secret::Secret,
+    shares::Shares,
 };
 use serde_json::{Value, json};
 use sqlx::AnyExecutor;
@@ -23,6 +24,8 @@ use crate::Harness;
 /// A notice that another replica queued sends no wake-up here.
 const RECHECK: Duration = Duration::from_secs(1);
 const AT_ONCE_MAX: usize = 16;
+/// So that one slow receiver does not hold up the notices of other tenants.
+const EACH_TENANT_MAX: usize = 4;
 const BACKOFF_MAX: Duration = Duration::from_secs(10 * 60);
 const GIVE_UP_AFTER: Duration = clock::DAY.saturating_mul(3);
 const RETENTION: Duration = clock::DAY.saturating_mul(30);
@@ -77,10 +80,10 @@ impl Harness {
     }
 
     pub(crate) async fn send_notices(self) {
-        let mut sending = JoinSet::new();
+        let (mut sending, shares) = (JoinSet::new(), Shares::new(EACH_TENANT_MAX));
         loop {
             while sending.try_join_next().is_some() {}
-            if let Err(error) = self.start_those_due(&mut sending).await {
+            if let Err(error) = self.start_those_due(&mut sending, &shares).await {
                 tracing::warn!(%error, "cannot read the queue of notices");
             }
             tokio::select! {
@@ -95,15 +98,19 @@ impl Harness {
         Ok(expire.bind(clock::before(RETENTION)).execute(self.db.write()).await.map(drop)?)
     }
 
-    async fn start_those_due(&self, sending: &mut JoinSet<()>) -> Result<()> {
+    async fn start_those_due(&self, sending: &mut JoinSet<()>, shares: &Shares) -> Result<()> {
         let query = sqlx::query_as(
-            "SELECT id, tenant_id, sealed, created_at, due_at, tries FROM notices
-             WHERE due_at IS NOT NULL ORDER BY due_at LIMIT $1",
+            "SELECT id, tenant_id, sealed, created_at, due_at, tries FROM
+             (SELECT *, ROW_NUMBER() OVER (PARTITION BY tenant_id ORDER BY due_at) AS turn
+              FROM notices WHERE due_at IS NOT NULL) AS queued
+             WHERE turn <= $2 ORDER BY due_at LIMIT $1",
         );
-        let rows: Vec<Row> = query.bind(AT_ONCE_MAX as i64).fetch_all(self.db.read()).await?;
+        let query = query.bind(AT_ONCE_MAX as i64).bind(EACH_TENANT_MAX as i64);
+        let rows: Vec<Row> = query.fetch_all(self.db.read()).await?;
         self.notices.is_empty.store(rows.is_empty(), Ordering::Relaxed);
         let room = AT_ONCE_MAX - sending.len();
         for row in rows.into_iter().filter(|row| row.4 <= clock::now()).take(room) {
+            let Some(place) = shares.try_take(row.1.as_str()) else { continue };
             // If this replica dies while it sends, the notice falls due again.
             let claim = sqlx::query("UPDATE notices SET due_at = $3 WHERE id = $1 AND due_at = $2");
             let claim =
@@ -111,6 +118,7 @@ impl Harness {
             if claim.execute(self.db.write()).await?.rows_affected() == 1 {
                 let harness = self.clone();
                 sending.spawn(async move {
+                    let _place = place;
                     if let Err(error) = harness.try_notice(row).await {
                         tracing::warn!(%error, "a notice may be sent twice");
                     }

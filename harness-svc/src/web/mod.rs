@@ -4,7 +4,10 @@ mod endpoint;
 mod pages;
 mod server;
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicI64, Ordering},
+};
 
 use axum::{
     Router,
@@ -14,7 +17,9 @@ use axum::{
     routing::get,
 };
 use borrowser_shared::{
-    Result, fail,
+    Result,
+    clock::{self, Millis},
+    fail,
     grpc::{KEEP_ALIVE, Link},
 };
 use http::StatusCode;
@@ -33,6 +38,8 @@ pub struct Address {
     pub socket_url: String,
     /// The same with `http` or `https`.
     pub url: String,
+    /// Until when a person may come back to a page, or follow a link.
+    wanted_until: AtomicI64,
 }
 
 impl Address {
@@ -49,7 +56,20 @@ impl Address {
                 "set BORROWSER_CDP_PUBLIC_URL to the ws:// or wss:// URL at which clients reach {listening}"
             ),
         };
-        Ok(Self { listening, url: socket_url.replacen("ws", "http", 1), socket_url })
+        Ok(Self {
+            listening,
+            url: socket_url.replacen("ws", "http", 1),
+            socket_url,
+            wanted_until: AtomicI64::new(0),
+        })
+    }
+
+    pub fn keep_until(&self, time: Millis) {
+        self.wanted_until.fetch_max(time, Ordering::Relaxed);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.wanted_until.load(Ordering::Relaxed) < clock::now()
     }
 }
 

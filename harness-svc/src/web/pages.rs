@@ -11,7 +11,7 @@ use axum::{
     routing::get,
 };
 use borrowser_shared::{
-    Error, Result, error, fail,
+    Error, Result, clock, error, fail,
     hosts::{HostRule, is_loopback},
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
@@ -101,6 +101,7 @@ pub(super) fn guard(pages: Router, harness: Harness) -> Router {
 }
 
 async fn around(State(harness): State<Harness>, request: Request, next: Next) -> Response {
+    harness.web.keep_until(clock::after(REQUEST_TIMEOUT));
     let mut response = match check_source(&harness.web.url, request.method(), request.headers()) {
         Ok(()) => tokio::time::timeout(REQUEST_TIMEOUT, next.run(request))
             .await

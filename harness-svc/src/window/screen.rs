@@ -8,6 +8,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use borrowser_shared::{
     Result,
     cdp::{Event, Observer},
+    ids::RequestId,
     sync::lock,
 };
 use bytes::Bytes;
@@ -196,7 +197,13 @@ impl Screen {
                 self.bring_forward(params["frame"]["id"].as_str().unwrap_or_default())
             }
             "Page.javascriptDialogOpening" => {
-                let dialog = json!({"kind": params["type"], "message": text(&params["message"]), "default": text(&params["defaultPrompt"])});
+                let dialog = json!({
+                    // Tells it from one just before with the same words.
+                    "id": RequestId::generate().to_string(),
+                    "kind": params["type"],
+                    "message": text(&params["message"]),
+                    "default": text(&params["defaultPrompt"]),
+                });
                 self.change(of_session, |tab| tab.dialog = Some(dialog));
                 let asking = self
                     .scene

@@ -10,6 +10,7 @@ use axum::{
     response::IntoResponse,
 };
 use borrowser_proto::{BorrowOutcome, BorrowState, EndCause, Verdict, borrow_response::Event};
+use borrowser_shared::error;
 use bytes::Bytes;
 use futures::future::OptionFuture;
 use serde_json::{Value, json};
@@ -46,8 +47,13 @@ pub async fn connect(
         Found::Here(live) => live,
         Found::Elsewhere(owner, _) => return Ok(harness.forward(&owner, request).await?),
     };
+    let place = (seat == Seat::Watcher)
+        .then(|| live.watchers.clone().try_acquire_owned())
+        .transpose()
+        .map_err(|_| error!(Unavailable, "too many pages watch this borrow; close one"))?;
     Ok(match WebSocketUpgrade::from_request_parts(&mut request.into_parts().0, &()).await {
         Ok(socket) => socket.max_message_size(MESSAGE_BYTES_MAX).on_upgrade(async move |socket| {
+            let _place = place;
             tokio::select! { _ = Viewer { socket, live, seat }.serve() => {}, () = until => {} }
         }),
         Err(rejection) => rejection.into_response(),

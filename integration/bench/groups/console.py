@@ -9,12 +9,11 @@ from pathlib import Path
 from playwright.sync_api import Page
 
 from bench.backends import Backend
-from bench.chromium import plain_browser
 from bench.series import Clock, Contender
 from bench.site import expect
 from bench.sizes import pairs
 from bench.stage import Stage
-from testkit.browsers import plain_page
+from testkit.browsers import plain_browser, plain_page
 from testkit.runs import step, write_run_file
 from testkit.session import Session
 

@@ -13,13 +13,12 @@ from playwright.sync_api import Page
 
 from bench import inputs
 from bench.backends import Backend
-from bench.chromium import plain_browser
 from bench.doors import DOORS
 from bench.series import Clock, Contender
 from bench.site import expect
 from bench.stage import Stage
 from bench.stores import Baseline
-from testkit.browsers import plain_profile
+from testkit.browsers import plain_browser, plain_profile
 from testkit.session import Session
 
 Check = Callable[[Page], None]

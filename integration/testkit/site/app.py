@@ -54,6 +54,7 @@ class Site:
             "/controls": lambda _: _static_page("controls.html"),
             "/colour": lambda _: _static_page("colour.html"),
             "/late": lambda _: _static_page("late.html"),
+            "/scripted": _scripted,
             "/whoami": self._whoami,
             "/echo": _echo,
             "/set": _set_cookie,
@@ -196,6 +197,10 @@ def _with_cookie(response: Response, cookie: str) -> Response:
 
 def _rotated(token: str) -> Response:
     return _with_cookie(_heading("Signed in"), f"rotating={token}; Path=/; HttpOnly")
+
+
+def _scripted(request: Request) -> Response:
+    return _page(f'<script src="{html.escape(request.query["src"])}"></script>')
 
 
 def _echo(request: Request) -> Response:

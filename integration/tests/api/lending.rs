@@ -83,7 +83,10 @@ async fn a_stale_report_marks_only_its_own_version(backend: Backend) {
         vault
             .harness
             .lending()
-            .report_signed_out(ReportSignedOutRequest { grant: grant.grant.clone() })
+            .report_signed_out(ReportSignedOutRequest {
+                grant: grant.grant.clone(),
+                by_check: false,
+            })
             .await
             .unwrap();
         vault.session("acme").await.status()

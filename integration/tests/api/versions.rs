@@ -160,7 +160,7 @@ async fn lists_are_paged(backend: Backend) {
     while pages.is_empty() || !page_token.is_empty() {
         let page = vault
             .sessions()
-            .list_sessions(ListSessionsRequest { page_size: 2, page_token })
+            .list_sessions(ListSessionsRequest { page_size: 2, page_token, not_ready_only: false })
             .await
             .unwrap()
             .into_inner();
@@ -168,6 +168,6 @@ async fn lists_are_paged(backend: Backend) {
         page_token = page.next_page_token;
     }
     assert_eq!(pages, ["ab", "cd", "e"]);
-    let forged = ListSessionsRequest { page_size: 0, page_token: "!".into() };
+    let forged = ListSessionsRequest { page_token: "!".into(), ..Default::default() };
     assert_eq!(refusal(vault.sessions().list_sessions(forged).await), Reason::InvalidArgument);
 }

@@ -18,7 +18,7 @@ impl VersionService for Api {
         request: Request<Streaming<ImportVersionRequest>>,
     ) -> Reply<ImportVersionResponse> {
         let ((caller, mut messages), vault) = (Caller::of(request)?, self.0.clone());
-        let place = vault.admit_transfer(&caller)?;
+        let place = vault.admit_transfer(&caller).await?;
         let mut header = next_message(&mut messages).await?;
         let content = upload(&mut header, messages, |message| {
             (std::mem::take(&mut message.data), message.last)
@@ -35,7 +35,7 @@ impl VersionService for Api {
         request: Request<Streaming<CommitVersionRequest>>,
     ) -> Reply<CommitVersionResponse> {
         let ((caller, mut messages), vault) = (Caller::of(request)?, self.0.clone());
-        let place = vault.admit_transfer(&caller)?;
+        let place = vault.admit_transfer(&caller).await?;
         let Some(Step::Header(header)) = next_message(&mut messages).await?.step else {
             return Err(error!(InvalidArgument, "a commit starts with its header").into());
         };
@@ -64,7 +64,7 @@ impl VersionService for Api {
         request: Request<DownloadVersionRequest>,
     ) -> Reply<Self::DownloadVersionStream> {
         let ((caller, request), vault) = (Caller::of(request)?, self.0.clone());
-        let place = vault.admit_transfer(&caller)?;
+        let place = vault.admit_transfer(&caller).await?;
         let download = vault.start_download(&caller, request).await?;
         Ok(respond(&self.0.tasks, async move |outbox| {
             (vault.send_download(download, outbox).await, place).0

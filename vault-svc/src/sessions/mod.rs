@@ -135,15 +135,17 @@ impl Vault {
         page: Page<String>,
         not_ready_only: bool,
     ) -> Result<(Vec<Session>, String)> {
-        let mut rows = sqlx::query(if not_ready_only {
-// As the partial index spells it.
-"SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 AND status <> 2 ORDER BY name LIMIT $3"
-} else { "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 ORDER BY name LIMIT $3" })
-        .bind(&caller.tenant)
-        .bind(page.after.clone().unwrap_or_default())
-        .bind(page.limit())
-        .fetch_all(self.db.read())
-        .await?;
+        // As the partial index spells it.
+        let filter = if not_ready_only { "AND status <> 2" } else { "" };
+        let sql = format!(
+            "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 {filter} ORDER BY name LIMIT $3"
+        );
+        let mut rows = sqlx::query(sqlx::AssertSqlSafe(sql))
+            .bind(&caller.tenant)
+            .bind(page.after.clone().unwrap_or_default())
+            .bind(page.limit())
+            .fetch_all(self.db.read())
+            .await?;
         let next = page.finish(&mut rows, |row| row.get("name"));
         let mut sessions = rows.iter().map(Session::from_row).collect::<Result<Vec<_>>>()?;
         sessions.retain(|session| caller.covers(session.name.as_str()));

@@ -36,10 +36,14 @@ pub struct Opened {
 
 impl Vault {
     /// A harness's transfers are for borrows, which its browsers bound.
-    pub(crate) fn admit_transfer(&self, caller: &Caller) -> Result<Option<OwnedSemaphorePermit>> {
-        (caller.role != proto::Role::Harness)
-            .then(|| self.transfers.admit(&caller.tenant))
-            .transpose()
+    pub(crate) async fn admit_transfer(
+        &self,
+        caller: &Caller,
+    ) -> Result<Option<OwnedSemaphorePermit>> {
+        match caller.role {
+            proto::Role::Harness => Ok(None),
+            _ => self.transfers.admit(&caller.tenant).await.map(Some),
+        }
     }
 
     pub(crate) fn cipher(&self, session: &Session) -> Result<Cipher> {

@@ -5,7 +5,7 @@ use borrowser_proto::{
 };
 use borrowser_shared::{
     Result, clock,
-    db::Transaction,
+    db::{Transaction, placeholders},
     error, failpoint,
     ids::{BorrowId, RequestId, RunId, SessionId, Version},
 };
@@ -22,6 +22,11 @@ use crate::{
     store::Staged,
     upkeep,
 };
+
+const MOVE_POINTER: &str = "UPDATE sessions SET stored_bytes = stored_bytes + $2,
+    active_version = $3, format = $4, status = $5 WHERE id = $1 RETURNING *";
+const SET_ASIDE: &str = "UPDATE sessions SET stored_bytes = stored_bytes + $2,
+    last_inactive_version = $3 WHERE id = $1 RETURNING *";
 
 pub enum Target {
     Existing(SessionId),
@@ -159,33 +164,33 @@ impl Vault {
 
         let ((source, action), format) = (publication.source(), staged.manifest.format() as i64);
         let chunk_bytes = staged.added_bytes() as i64;
-        let inserted = sqlx::query(AssertSqlSafe(format!(
+        let insert = format!(
             "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 'kept') RETURNING {COLUMNS}"
-        )))
-        .bind(number)
-        .bind(format)
-        .bind(source as i64)
-        .bind(&publication.actor.name)
-        .bind(clock::now())
-        .bind(&borrow_id).bind(run_id)
-        .bind(copy_of)
-        .bind(staged.manifest.size() as i64)
-        .bind(chunk_bytes + sealed.len() as i64).bind(publication.checked() as i64).bind(i64::from(status.is_none()))
-        .bind(&session.id)
-        .bind(&publication.request)
-        .bind(sealed);
+             VALUES ({}, 'kept') RETURNING {COLUMNS}",
+            placeholders(1, 15)
+        );
+        let inserted = sqlx::query(AssertSqlSafe(insert))
+            .bind(number)
+            .bind(format)
+            .bind(source as i64)
+            .bind(&publication.actor.name)
+            .bind(clock::now())
+            .bind(&borrow_id)
+            .bind(run_id)
+            .bind(copy_of)
+            .bind(staged.manifest.size() as i64)
+            .bind(chunk_bytes + sealed.len() as i64)
+            .bind(publication.checked() as i64)
+            .bind(i64::from(status.is_none()))
+            .bind(&session.id)
+            .bind(&publication.request)
+            .bind(sealed);
         let version = from_row(&inserted.fetch_one(&mut *tx).await?)?;
+        let update = |sql| sqlx::query(sql).bind(&session.id).bind(chunk_bytes).bind(number);
         let moved = match status {
-    Some(status) => sqlx::query(
-        "UPDATE sessions SET stored_bytes = stored_bytes + $2, active_version = $3, format = $4, status = $5
-         WHERE id = $1 RETURNING *",
-    ).bind(&session.id).bind(chunk_bytes).bind(number).bind(format).bind(status as i64),
-    None => sqlx::query(
-        "UPDATE sessions SET stored_bytes = stored_bytes + $2, last_inactive_version = $3
-         WHERE id = $1 RETURNING *",
-    ).bind(&session.id).bind(chunk_bytes).bind(number),
-};
+            Some(status) => update(MOVE_POINTER).bind(format).bind(status as i64),
+            None => update(SET_ASIDE),
+        };
         let session = Session::from_row(&moved.fetch_one(&mut *tx).await?)?;
         let retired = retire_old(&mut tx, &session).await?;
         if status.is_some() {
