@@ -267,7 +267,7 @@ impl Harness {
         .unzip();
         let device =
             basis.as_ref().and_then(|basis| basis.policy.clone()?.device).unwrap_or_default();
-        let mut browser = match &stored {
+        let browser = match &stored {
             Some(stored) => Browser::launch_on(self, stored, &workdir, &device).await?,
             None => Browser::launch(self, &workdir, &device).await?,
         };

@@ -16,10 +16,11 @@ use crate::{Error, Result, error, fail, process::private_file};
 pub type Transaction = sqlx::Transaction<'static, Any>;
 pub type Row = sqlx::any::AnyRow;
 
-/// `secure_delete` overwrites deleted rows, such as a removed session's wrapped key.
-const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA auto_vacuum = INCREMENTAL; \
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; \
-    PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 4194304;";
+/// `secure_delete` overwrites deleted rows, such as a removed session's wrapped key. Large pages
+/// make chunks cheaper to write, and the log keeps the size that it reaches between checkpoints.
+const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA page_size = 16384; \
+    PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+    PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 20971520;";
 
 /// A replica that is paused or cut off in a transaction must not keep its row locks.
 const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'";

@@ -277,7 +277,10 @@ impl<'a> Loan<'a> {
         let presenting = async {
             let notices = match notices.take() {
                 Some(notices) => notices,
-                None => browser.restore(travelled.unwrap_or(&restored.overlay)).await?,
+                None => {
+                    let restoring = browser.restore(travelled.unwrap_or(&restored.overlay));
+                    tokio::try_join!(biased; restoring, browser.open_first_tab())?.0
+                }
             };
             notices.into_iter().for_each(self.notices());
             let courier = self.terms.deliver_downloads.then(|| self.live.courier.clone());

@@ -22,6 +22,7 @@ use borrowser_shared::{
     state_files::cookie,
 };
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 pub use self::{
     check::Probe,
@@ -53,7 +54,7 @@ pub struct Browser {
     seeded: HashSet<String>,
     session_storages: Option<SessionStorages>,
     /// The targets that are the harness's own, once there is a tab for clients too.
-    hidden: Option<HashSet<String>>,
+    hidden: OnceCell<HashSet<String>>,
     /// It has no effect on a cloud browser.
     pub egress: Arc<Egress>,
     _emulation: Option<Observer>,
@@ -71,7 +72,7 @@ impl Browser {
             keeper,
             seeded: HashSet::new(),
             session_storages: None,
-            hidden: None,
+            hidden: OnceCell::new(),
             egress,
             _emulation: None,
         }
@@ -182,17 +183,15 @@ impl Browser {
     }
 
     /// Opens the one blank tab that clients find, unless it is open already.
-    pub async fn open_first_tab(&mut self) -> Result<&HashSet<String>> {
-        let hidden = match self.hidden.take() {
-            Some(hidden) => hidden,
-            None => {
-                let filter = json!({"filter": [{"type": "page"}, {"type": "tab"}]});
-                let (listed, _) = tokio::try_join!(biased; self.cdp().call::<Value>(None, "Target.getTargets", filter), open_tab(self.cdp()))?;
-                let targets = listed["targetInfos"].as_array().into_iter().flatten();
-                targets.map(|target| target_id(target).to_owned()).collect()
-            }
+    pub async fn open_first_tab(&self) -> Result<&HashSet<String>> {
+        let opening = async || {
+            let filter = json!({"filter": [{"type": "page"}, {"type": "tab"}]});
+            let listing = self.cdp().call::<Value>(None, "Target.getTargets", filter);
+            let (listed, _) = tokio::try_join!(biased; listing, open_tab(self.cdp()))?;
+            let targets = listed["targetInfos"].as_array().into_iter().flatten();
+            Ok(targets.map(|target| target_id(target).to_owned()).collect())
         };
-        Ok(self.hidden.insert(hidden))
+        self.hidden.get_or_try_init(opening).await
     }
 
     /// Makes the browser ready for clients: every tab gets the device and the sessionStorage.

@@ -1,5 +1,7 @@
 //! Profiles as tar archives, read and written as streams.
 
+mod gzip;
+
 use std::{
     cell::Cell,
     io::{self, BufRead, Read, Write},
@@ -162,7 +164,7 @@ pub fn write<W: Write>(files: &[TreeFile], sink: W) -> Result<W> {
 
 /// Writes the files as a .tar.gz.
 pub fn write_gzipped<W: Write>(files: &[TreeFile], sink: W) -> Result<W> {
-    Ok(write(files, flate2::write::GzEncoder::new(sink, flate2::Compression::fast()))?.finish()?)
+    Ok(write(files, gzip::Gzip::new(sink))?.finish()?)
 }
 
 #[cfg(test)]
