@@ -20,6 +20,13 @@ def embedded() -> Iterator[Embedded]:
         yield deployment
 
 
+@pytest.fixture
+def spareless() -> Iterator[Embedded]:
+    """For a test that looks at the server's processes, of which a spare browser would be some."""
+    with Embedded() as deployment:
+        yield deployment
+
+
 @pytest.fixture(scope="session")
 def fleet() -> Iterator[Fleet]:
     with Fleet() as deployment:

@@ -50,8 +50,10 @@ def test_only_the_secret_of_a_live_borrow_opens_it(session: Session) -> None:
             base, _, secret = loan.url.rpartition("/")
             assert len(secret) >= 22  # 128 bits of base64.
             assert loan.url != other.url
-            for wrong in (f"{base}/{secret[::-1]}", f"{base}/{loan.id}", base.removesuffix("/cdp")):
+            for wrong in (f"{base}/{secret[::-1]}", f"{base}/{loan.id}"):
                 assert (get_version(wrong)[0], refusal(wrong)) == (404, 404)
+            console = base.removesuffix("/cdp")
+            assert (get_version(console)[0], refusal(console)) == (404, 403)
 
         assert (get_version(loan.url)[0], refusal(loan.url)) == (404, 404)
         assert get_version(other.url)[0] == 200

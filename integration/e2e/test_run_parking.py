@@ -15,8 +15,9 @@ from testkit.site.actions import sign_in
 
 
 def test_session_invalid_parks_until_a_login_and_an_approval(
-    embedded: Embedded, session: Session
+    spareless: Embedded, site: Site
 ) -> None:
+    session = Session.signed_in(spareless.cli, site)
     script = """
         echo started; session-launch >/dev/null
         grep -q fresh /work/session/state.json || session-invalid 'saw the login form'
@@ -30,8 +31,8 @@ def test_session_invalid_parks_until_a_login_and_an_approval(
     assert "saw the login form" in shown["park_reason"]
     assert session.state() == ("stale", 1)
     assert session.show()["holder"] is None
-    assert embedded.borrow_folders() == {}
-    with Descendants(embedded.harness.pid) as left:
+    assert spareless.borrow_folders() == {}
+    with Descendants(spareless.harness.pid) as left:
         assert left.all_exit()
     assert run.command("approve").reason == "SESSION_STALE"
 

@@ -69,7 +69,7 @@ def test_the_state_is_a_read_only_storage_state(session: Session) -> None:
 
 
 def test_a_scripts_leftovers_reach_neither_the_agent_nor_the_host(
-    embedded: Embedded, site: Site, tmp_path: Path
+    spareless: Embedded, site: Site, tmp_path: Path
 ) -> None:
     account = site.issue_account_id()
     host_file = tmp_path / "host.txt"
@@ -89,13 +89,13 @@ def test_a_scripts_leftovers_reach_neither_the_agent_nor_the_host(
         cat /work/out/data /proc/[0-9]*/comm
     """
     with Gate() as gate:
-        session = Session.create(embedded.cli, *site.policy, gate.policy)
+        session = Session.create(spareless.cli, *site.policy, gate.policy)
         session.load(storage_state(account=account))
         run = Run.start(session, step(script, agent + gate.wait), steps_reuse_sandbox=True)
 
         gate.wait_for_arrival()
-        assert files_holding(embedded.runtime_dir, account) == []
-        with Descendants(embedded.harness.pid) as alive:
+        assert files_holding(spareless.runtime_dir, account) == []
+        with Descendants(spareless.harness.pid) as alive:
             assert [c for c in alive.command_lines if c.startswith("tail") or "--type=" in c] == []
         gate.open()
 

@@ -134,14 +134,13 @@ def test_a_failure_ends_the_run_and_keeps_earlier_output(cli: Cli, role: str) ->
     assert run.output() == {"finished": b""}
 
 
-def test_cancelling_ends_the_step_and_frees_the_session(
-    embedded: Embedded, session: Session
-) -> None:
+def test_cancelling_ends_the_step_and_frees_the_session(spareless: Embedded, site: Site) -> None:
+    session = Session.signed_in(spareless.cli, site)
     holding = step("session-launch >/dev/null; echo holding; sleep infinity", "echo reached")
     run = Run.start(session, holding, persist_session=True)
     run.wait_for("holding")
 
-    with Descendants(embedded.harness.pid) as sandboxes:
+    with Descendants(spareless.harness.pid) as sandboxes:
         run.command("cancel").ok()
 
         assert run.show()["state"] == "cancelled"

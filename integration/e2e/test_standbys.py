@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -18,22 +19,28 @@ ORIGIN_STATE = [{"name": "token", "value": "kept"}]
 
 
 def waiting(server):
-    """The folders of the browsers that wait, by inode, which a move into a borrow keeps."""
-    return {path.stat().st_ino for path in server.runtime_dir.glob("*/waiting/*/profile")}
+    """The waiting browsers' folders, each with its inode, which a move into a borrow keeps."""
+    found = set()
+    for path in server.runtime_dir.glob("*/waiting/*/profile"):
+        with suppress(FileNotFoundError):
+            found.add((path, path.stat().st_ino))
+    return found
 
 
 def until_ready(server, standbys, spares=0, unlike=frozenset()):
     def is_ready():
         found = server.cli.json("doctor")
         counts = found["standbys"], found["spares"]
-        return counts == (standbys, spares) and len(waiting(server) - unlike) == sum(counts)
+        folders = waiting(server)
+        return counts == (standbys, spares) and len(folders) == sum(counts) and not folders & unlike
 
     until(is_ready, f"{standbys} standbys and {spares} spares wait")
     return waiting(server)
 
 
-def folder_of(server, loan):
-    return (server.borrow_folders()[loan.id] / "profile").stat().st_ino
+def is_one_of(server, loan, folders):
+    inode = (server.borrow_folders()[loan.id] / "profile").stat().st_ino
+    return inode in dict(folders).values()
 
 
 def test_a_standby_is_lent_once_with_the_whole_state_and_is_replaced(deploy, site):
@@ -41,13 +48,15 @@ def test_a_standby_is_lent_once_with_the_whole_state_and_is_replaced(deploy, sit
         session = Session.create(server.cli, *site.policy, "--standby=1")
         with session.login() as login, attach_page(login.url) as page:
             signed_in_kinds(page, site.url(), "login")
+        outdated = set()
         for _ in range(2):
-            before, requests = until_ready(server, 1), len(site.requests)
+            before, requests = until_ready(server, 1, unlike=outdated), len(site.requests)
             with session.borrow("--persist") as loan, attach(loan.url) as browser:
-                assert folder_of(server, loan) in before
+                assert is_one_of(server, loan, before)
                 assert len(site.requests) == requests
                 (page,) = browser.contexts[0].pages
                 assert signed_in_kinds(page, site.url(), "visit") == KINDS
+                outdated = until_ready(server, 1)  # The write-back will replace its version.
         session.run("set", "--standby=0").ok()
         until(lambda: not waiting(server), "the standby is scrubbed")
 
@@ -102,7 +111,7 @@ def test_a_spare_takes_a_state_file_and_stores_it_back(site):
         for is_spare in (True, False):  # A profile's files need a launch of their own.
             spares = until_ready(server, 0, 1)
             with session.borrow("--persist") as loan, attach_page(loan.url) as page:
-                assert (folder_of(server, loan) in spares) == is_spare
+                assert is_one_of(server, loan, spares) == is_spare
                 page.goto(site.url())
                 assert page.inner_text("h1") == "Signed in"
                 assert page.evaluate("localStorage.token") == "kept"
