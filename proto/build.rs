@@ -50,6 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .btree_map(".")
         .build_transport(false)
+        .codec_path("crate::codec::Lean")
         .skip_debug(SECRET_BEARING.iter().map(|name| format!(".borrowser.v1.{name}")))
         .compile_fds(descriptors)?;
     Ok(())

@@ -2,6 +2,8 @@
 
 #![allow(clippy::large_enum_variant, reason = "the generator decides the layout")]
 
+mod codec;
+
 include!(concat!(env!("OUT_DIR"), "/borrowser.v1.rs"));
 
 /// The encoded `FileDescriptorSet` of the whole API, for reflection.

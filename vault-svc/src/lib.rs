@@ -66,6 +66,7 @@ pub struct Replica {
     local_tokens: Option<LocalTokens>,
     settings: Settings,
     budget: Budget,
+    batches: store::Batches,
     tasks: Tasks,
     transfers: Transfers,
     /// A state file is held whole while it arrives.
@@ -94,6 +95,7 @@ impl Vault {
             local_tokens,
             settings,
             budget: Budget::new(BUDGET_BYTES),
+            batches: store::Batches::default(),
             tasks: Tasks::default(),
             transfers: Transfers::default(),
             state_files: Shares::new(STATE_FILES_AT_ONCE),

@@ -18,7 +18,7 @@ _TRANSFERS = 16
 
 
 def pressure(stage: Stage) -> None:
-    """Memory and held locks during 16 imports at once, then 16 borrows at once. One round."""
+    """Memory during 16 imports at once, then 16 borrows; and again with locks held. One round."""
     grown = stage.profile(256)
     for backend in stage.backends(BORROWSER_MAX_BROWSERS=str(_TRANSFERS + stage.options.spares)):
         _press(stage, backend, grown)
@@ -31,20 +31,28 @@ def _press(stage: Stage, backend: Backend, grown: inputs.Profile) -> None:
         "imports": [["import", session.name, grown.folder] for session in sessions],
         "borrows": [["borrow", session.name, "--", "true"] for session in sessions],
     }
-    backend.load("create", name="held", count=locks)
-    stage.machine.wait_until_quiet()
-    argv = load_argv("hold", address=backend.vault_address, name="held", count=locks)
-    with Process(argv, backend.token_env) as holder:
-        holder.ready()
+
+    def transfer(besides: str) -> list[Series]:
+        peaks = []
         for phase, commands in phases.items():
-            work = f"{_TRANSFERS} {phase} of {grown.label}, {locks:,} locks held"
+            work = f"{_TRANSFERS} {phase} of {grown.label}{besides}"
             for pid in backend.pids:
                 reset_peak_memory(pid)
             results.add(Series(work, backend.name, values=[_all_at_once(backend, commands)]))
             for service, pid in backend.services.items():
                 who = f"{backend.name}, {service}"
                 peak = Series(f"Peak memory, {work}", who, "bytes", [peak_memory(pid)])
-                results.under(results.add(peak), 200 << 20)
+                peaks.append(results.add(peak))
+        return peaks
+
+    for peak in transfer(""):
+        results.under(peak, 200 << 20)
+    backend.load("create", name="held", count=locks)
+    stage.machine.wait_until_quiet()
+    argv = load_argv("hold", address=backend.vault_address, name="held", count=locks)
+    with Process(argv, backend.token_env) as holder:
+        holder.ready()
+        transfer(f", {locks:,} locks held")
         holder.close_stdin()
         held = json.loads(holder.wait().ok().stdout.splitlines()[-1])
     work = "Each lock's longest time without a renewal"

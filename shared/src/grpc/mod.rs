@@ -18,7 +18,7 @@ pub(crate) use tls::crypto_provider;
 pub use tls::{ClientTls, Exposure};
 
 /// Throughput is at most the window over the round trip, and a stalled stream holds this much.
-const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// The most there is: tenants share a harness's connections, and one's stalled streams must not
 /// stop another's. Memory is bounded by the caps on streams.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;

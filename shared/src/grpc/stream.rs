@@ -16,8 +16,8 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 pub type ResponseStream<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
 
-/// The sending end of a response stream.
-pub struct Outbox<T>(mpsc::Sender<Result<T, Status>>);
+/// The sending end of a response stream. Messages are boxed, since a channel keeps room for 32.
+pub struct Outbox<T>(mpsc::Sender<Box<T>>);
 
 impl<T> Clone for Outbox<T> {
     fn clone(&self) -> Self {
@@ -27,12 +27,12 @@ impl<T> Clone for Outbox<T> {
 
 impl<T> Outbox<T> {
     pub async fn send(&self, message: T) -> Result<()> {
-        self.0.send_timeout(Ok(message), STALL_TIMEOUT).await.map_err(|_| gone())
+        self.0.send_timeout(Box::new(message), STALL_TIMEOUT).await.map_err(|_| gone())
     }
 
     /// Sends a message that can be done without, such as progress, if there is room.
     pub fn offer(&self, message: T) {
-        let _ = self.0.try_send(Ok(message));
+        let _ = self.0.try_send(Box::new(message));
     }
 
     /// Resolves when the client has gone.
@@ -60,14 +60,14 @@ where
 
     let (sender, receiver) = mpsc::channel(4);
     let (finished, outcome) = tokio::sync::oneshot::channel();
-    let producing = produce(Outbox(sender));
+    let producing = Box::pin(produce(Outbox(sender)));
     tasks.spawn(async move { drop(finished.send(producing.await)) });
     // A stream that is cut off must never read as complete.
     let ending = futures::stream::once(outcome).filter_map(async |outcome| {
         let outcome = outcome.unwrap_or(Err(stopping()));
         outcome.err().map(|error| Err(error.into()))
     });
-    Response::new(ReceiverStream::new(receiver).chain(ending).boxed())
+    Response::new(ReceiverStream::new(receiver).map(|message| Ok(*message)).chain(ending).boxed())
 }
 
 /// Answers with `work`'s result. `work` is not dropped when the client leaves, so it can clean up.

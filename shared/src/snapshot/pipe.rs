@@ -29,7 +29,7 @@ pub fn piped(
         }
     }
 
-    let (sender, receiver) = mpsc::channel(4);
+    let (sender, receiver) = mpsc::channel(2);
     tokio::task::spawn_blocking(move || {
         let mut pipe = io::BufWriter::with_capacity(DATA_BYTES, Pipe(sender.clone()));
         if let Err(error) = write(&mut pipe).and_then(|()| Ok(pipe.flush()?)) {
@@ -45,7 +45,7 @@ pub async fn unpiped<T: Send + 'static>(
     content: impl Stream<Item = Result<Bytes>>,
     read: impl FnOnce(&mut dyn BufRead) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (pieces, to_read) = mpsc::channel::<io::Result<Bytes>>(4);
+    let (pieces, to_read) = mpsc::channel::<io::Result<Bytes>>(2);
     let mut source = SyncIoBridge::new(StreamReader::new(ReceiverStream::new(to_read)));
     let reading = async { tokio::task::spawn_blocking(move || read(&mut source)).await? };
     let feeding = async move {

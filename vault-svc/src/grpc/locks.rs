@@ -48,9 +48,10 @@ impl LockService for Api {
         let mut step = authorise(&vault, &caller, next_message(&mut messages).await?).await?;
         Ok(respond(&self.0.tasks, async move |outbox| {
             loop {
-                perform(&vault, &caller, step, &outbox).await?;
+                // Boxed, so that a stream which only waits keeps no room for either.
+                Box::pin(perform(&vault, &caller, step, &outbox)).await?;
                 match messages.message().await? {
-                    Some(message) => step = authorise(&vault, &caller, message).await?,
+                    Some(message) => step = Box::pin(authorise(&vault, &caller, message)).await?,
                     None => return Ok(()),
                 }
             }

@@ -36,7 +36,7 @@ pub(super) async fn stage(
     content: Content,
     bytes_max: u64,
 ) -> Result<(Staged, Imported)> {
-    let (sender, mut parts) = mpsc::channel(8);
+    let (sender, mut parts) = mpsc::channel(2);
     let unpacking = snapshot::unpiped(content, move |source| unpack(source, bytes_max, &sender));
     let storing = async {
         while let Some(part) = parts.recv().await {

@@ -1,6 +1,6 @@
 //! Sealed chunks in SQL.
 
-use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
+use std::{collections::HashMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use borrowser_shared::{
     Result, clock,
@@ -9,6 +9,7 @@ use borrowser_shared::{
     ids::SessionId,
 };
 use sqlx::AssertSqlSafe;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Vault;
 
@@ -18,6 +19,23 @@ pub const BATCH_CHUNKS_MAX: usize = 32;
 pub const BATCH_BYTES: usize = 1 << 20;
 /// How long staged chunks outlast the upload's last write.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(3600);
+
+/// Turns for the batches of all transfers, which so leave memory, threads and connections for
+/// heartbeats and small calls. A turn spans waits for the database, and none for a peer.
+pub struct Batches(Arc<Semaphore>);
+
+impl Default for Batches {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self(Arc::new(Semaphore::new((cores * 2).clamp(4, 8))))
+    }
+}
+
+impl Batches {
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().acquire_owned().await.ok()
+    }
+}
 
 pub struct SealedChunk {
     pub id: i64,

@@ -88,6 +88,7 @@ fn batches(chunks: Vec<Chunk>) -> Vec<Vec<Chunk>> {
 }
 
 async fn open_batch(vault: Vault, cipher: Arc<Cipher>, batch: Vec<Chunk>) -> Result<Vec<Bytes>> {
+    let _turn = vault.batches.turn().await;
     let sealed =
         chunks::fetch(&vault.db, &cipher.session, batch.iter().map(|chunk| chunk.id).collect())
             .await?;

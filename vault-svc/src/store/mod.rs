@@ -12,6 +12,7 @@ mod prune;
 mod upload;
 
 pub use self::{
+    chunks::Batches,
     chunks::loosen_all,
     cipher::Cipher,
     download::PartSink,

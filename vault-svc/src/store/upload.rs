@@ -252,8 +252,10 @@ impl Upload {
         {
             self.stored.extend(oldest.await??);
         }
+        let turn = self.vault.batches.turn().await;
         let (sealing, claim, db) = (self.seal_batch(), self.claim.clone(), self.vault.db.clone());
         self.in_flight.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
+            let _turn = turn;
             let (stored, new) = sealing.await?;
             if !new.is_empty() {
                 claim.stage(&db, new).await?;

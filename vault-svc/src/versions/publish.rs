@@ -4,7 +4,7 @@ use borrowser_proto::{
     self as proto, CheckResult, PolicyChange, Purpose, SessionStatus, VersionSource,
 };
 use borrowser_shared::{
-    Result, clock,
+    Error, Reason, Result, clock,
     db::{Transaction, placeholders},
     error, failpoint,
     ids::{BorrowId, RequestId, RunId, SessionId, Version},
@@ -70,13 +70,16 @@ impl Publication {
         {
             return from_row(&row).map(Some);
         }
+        self.check_turn(session).inspect_err(count_conflict).map(|()| None)
+    }
+
+    pub fn check_turn(&self, session: &Session) -> Result<()> {
         if let Origin::Holder { lease, .. } = &self.origin
             && !failpoint::is_set("sabotage.no_generation_check")
         {
             lease.check(session)?;
         }
         if session.active != self.base && !failpoint::is_set("sabotage.no_base_check") {
-            metrics::CONFLICTS.add(1, &[]);
             let (name, base, active) = (&session.name, self.base, session.active);
             return Err(error!(
                 VersionConflict,
@@ -86,7 +89,7 @@ impl Publication {
             .with("base_version", base)
             .with("active_version", active));
         }
-        Ok(None)
+        Ok(())
     }
 
     fn checked(&self) -> CheckResult {
@@ -115,6 +118,12 @@ impl Publication {
             Origin::Holder { purpose: Purpose::Login, .. } => (VersionSource::Login, "login"),
             Origin::Holder { .. } => (VersionSource::WriteBack, "write_back"),
         }
+    }
+}
+
+fn count_conflict(error: &Error) {
+    if error.reason == Reason::VersionConflict {
+        metrics::CONFLICTS.add(1, &[]);
     }
 }
 

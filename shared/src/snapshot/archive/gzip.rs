@@ -1,59 +1,76 @@
-//! A gzip writer that spends no time on what is compressed already, as much of a profile is.
+//! A gzip writer that uses several cores, and spends no time on what is compressed already.
 //!
 //! Each block is a gzip member of its own, and readers take a row of members as one stream.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    thread,
+};
 
 use flate2::{Compression, write::GzEncoder};
 
-const BLOCK_BYTES: usize = 256 << 10;
+const BLOCK_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: usize = 4 << 10;
+const THREADS_MAX: usize = 4;
 
 pub struct Gzip<W> {
     sink: W,
-    block: Vec<u8>,
+    /// A block for each thread.
+    blocks: Vec<u8>,
+    room: usize,
 }
 
 impl<W: Write> Gzip<W> {
     pub fn new(sink: W) -> Self {
-        Self { sink, block: Vec::with_capacity(BLOCK_BYTES) }
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(THREADS_MAX);
+        Self { sink, blocks: Vec::new(), room: threads * BLOCK_BYTES }
     }
 
     pub fn finish(mut self) -> io::Result<W> {
-        self.write_block()?;
+        self.write_blocks()?;
         Ok(self.sink)
     }
 
-    fn write_block(&mut self) -> io::Result<()> {
-        // From the middle, since the first block starts with a tar header whatever it holds.
-        let middle = &self.block[self.block.len() / 2..];
-        let sample = &middle[..middle.len().min(SAMPLE_BYTES)];
-        let shrinks = member(sample, Compression::fast(), Vec::new())?.len() < sample.len();
-        let level = if shrinks { Compression::fast() } else { Compression::none() };
-        member(&self.block, level, &mut self.sink)?;
-        self.block.clear();
+    fn write_blocks(&mut self) -> io::Result<()> {
+        thread::scope(|scope| {
+            let start = |block| thread::Builder::new().spawn_scoped(scope, move || pack(block));
+            for packing in Vec::from_iter(self.blocks.chunks(BLOCK_BYTES).map(start)) {
+                let packed = packing?.join().map_err(|_| io::Error::other("gzip failed"))?;
+                self.sink.write_all(&packed?)?;
+            }
+            io::Result::Ok(())
+        })?;
+        self.blocks.clear();
         Ok(())
     }
 }
 
 impl<W: Write> Write for Gzip<W> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        if self.block.len() == BLOCK_BYTES {
-            self.write_block()?;
+        if self.blocks.len() == self.room {
+            self.write_blocks()?;
         }
-        let taken = data.len().min(BLOCK_BYTES - self.block.len());
-        self.block.extend_from_slice(&data[..taken]);
+        let taken = data.len().min(self.room - self.blocks.len());
+        self.blocks.extend_from_slice(&data[..taken]);
         Ok(taken)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.write_block()?;
+        self.write_blocks()?;
         self.sink.flush()
     }
 }
 
-fn member<W: Write>(data: &[u8], level: Compression, sink: W) -> io::Result<W> {
-    let mut encoder = GzEncoder::new(sink, level);
+fn pack(block: &[u8]) -> io::Result<Vec<u8>> {
+    // From the middle, since the first block starts with a tar header whatever it holds.
+    let middle = &block[block.len() / 2..];
+    let sample = &middle[..middle.len().min(SAMPLE_BYTES)];
+    let shrinks = member(sample, Compression::fast())?.len() < sample.len();
+    member(block, if shrinks { Compression::fast() } else { Compression::none() })
+}
+
+fn member(data: &[u8], level: Compression) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), level);
     encoder.write_all(data)?;
     encoder.finish()
 }
@@ -72,7 +89,7 @@ mod tests {
         let mut gzip = Gzip::new(Vec::new());
         gzip.write_all(&data).unwrap();
         let (packed, mut unpacked) = (gzip.finish().unwrap(), Vec::new());
-        assert!(packed.len() < BLOCK_BYTES * 2 + (16 << 10), "{}", packed.len());
+        assert!(packed.len() < BLOCK_BYTES * 2 + (64 << 10), "{}", packed.len());
         flate2::read::MultiGzDecoder::new(&packed[..]).read_to_end(&mut unpacked).unwrap();
         assert!(unpacked == data);
     }
