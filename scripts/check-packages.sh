@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 checkout=$PWD
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-# The dependencies are built once, unoptimised.
+# Unoptimised. A packaged crate lacks the workspace's profiles, and would get debug information.
+export CARGO_PROFILE_DEV_DEBUG=false
 build=(--debug --target-dir "${CARGO_TARGET_DIR:-$checkout/target}/packages")
 
 git clone --quiet . "$stage/clone"

@@ -57,6 +57,7 @@ def test_a_parked_run_is_seen_signed_in_for_and_approved(deployment, site, perso
     window.click("#sso")
     expect(person.get_by_label("Address")).to_have_value(re.compile("sso.localhost"))
     window.click("#allow")
+    expect(person.get_by_label("Address")).not_to_have_value(re.compile("sso.localhost"))
     window.until("!!document.querySelector('#account')")
     window.press("Save")
 

@@ -98,6 +98,10 @@ def test_every_kind_of_input_arrives(new, site, person, policy):
         person.get_by_label("Your answer").fill("Ada")
         window.press("OK")
         window.until("ask.textContent === 'true Ada'")
+        window.click("#twice")
+        window.press("OK")
+        window.press("OK")
+        window.until("twice.textContent === 'Done'")
 
         window.click("#tab")
         expect(person.get_by_label("Address")).to_have_value(site.url("/echo"))

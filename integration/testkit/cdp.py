@@ -28,6 +28,10 @@ class Cdp:
         self._socket.send(json.dumps(command | ({"sessionId": tab} if tab else {})))
         while (message := self._receive()).get("id") != command["id"]:
             self._events.append(message)
+            # Chromium answers no command of a tab that has closed.
+            is_detach = message.get("method") == "Target.detachedFromTarget"
+            if is_detach and message["params"]["sessionId"] == tab:
+                raise CdpError("the tab closed")
         if "error" in message:
             raise CdpError(message["error"]["message"])
         return message["result"]
