@@ -3,12 +3,13 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use borrowser_proto::{CheckResult, StartBorrow, Verdict};
+use borrowser_proto::{StartBorrow, Verdict};
 use borrowser_shared::{
     Result,
     cdp::{Cdp, Socket},
     error, fail,
     hosts::parse_site,
+    sign_in,
 };
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
@@ -62,11 +63,7 @@ pub async fn run(
             output::note(format_args!("the site answered with status {status}"));
         }
     }
-    let failed_check = loan
-        .finish(Verdict::Keep)
-        .await?
-        .check
-        .is_some_and(|check| check.result() == CheckResult::Failed);
+    let failed_check = sign_in::failed_its_check(&loan.finish(Verdict::Keep).await?);
     fetched
         .map_or_else(|status| Ok(status.into()), |page| page.map(|_| u8::from(failed_check).into()))
 }

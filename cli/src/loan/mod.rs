@@ -4,10 +4,9 @@ mod child;
 mod stream;
 
 use borrowser_proto::{
-    Borrow, BorrowOutcome, BorrowReady, CheckResult, EndCause, StartBorrow, Verdict,
-    borrow_request::Action,
+    Borrow, BorrowOutcome, BorrowReady, EndCause, StartBorrow, Verdict, borrow_request::Action,
 };
-use borrowser_shared::{Result, clock, ids::RequestId};
+use borrowser_shared::{Result, clock, ids::RequestId, sign_in};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -79,7 +78,7 @@ impl Loan {
         let is_recovered = (borrow.end_cause(), borrow.outcome())
             == (EndCause::Unspecified, BorrowOutcome::Stored);
         (borrow.end_cause() == EndCause::Client || is_recovered)
-            && borrow.check.as_ref().is_none_or(|check| check.result() != CheckResult::Failed)
+            && !sign_in::failed_its_check(borrow)
     }
 }
 

@@ -10,7 +10,7 @@ use axum::{
     response::IntoResponse,
 };
 use borrowser_proto::{BorrowOutcome, BorrowState, EndCause, Verdict, borrow_response::Event};
-use borrowser_shared::error;
+use borrowser_shared::{error, sign_in};
 use bytes::Bytes;
 use futures::future::OptionFuture;
 use serde_json::{Value, json};
@@ -230,13 +230,9 @@ fn describe(view: &View, has_screen: bool) -> Value {
 }
 
 fn outcome(View { borrow, .. }: &View) -> (&'static str, &'static str, String) {
-    let is_signed_out = borrow
-        .check
-        .as_ref()
-        .is_some_and(|check| check.result() == borrowser_proto::CheckResult::Failed);
     match (borrow.outcome(), borrow.end_cause(), &borrow.failure) {
         (.., Some(failure)) => ("failed", "The sign-in was not saved", failure.message.clone()),
-        (BorrowOutcome::Stored, ..) if !is_signed_out => (
+        (BorrowOutcome::Stored, ..) if !sign_in::failed_its_check(borrow) => (
             "saved",
             "Saved",
             format!(

@@ -23,10 +23,10 @@ impl VersionService for Api {
         let content = upload(&mut header, messages, |message| {
             (std::mem::take(&mut message.data), message.last)
         });
-        to_the_end(
-            &self.0.tasks,
-            async move { (vault.import(&caller, header, content).await, place).0 },
-        )
+        to_the_end(&self.0.tasks, async move {
+            let _place = place;
+            vault.import(&caller, header, content).await
+        })
         .await
     }
 
@@ -67,7 +67,8 @@ impl VersionService for Api {
         let place = vault.admit_transfer(&caller).await?;
         let download = vault.start_download(&caller, request).await?;
         Ok(respond(&self.0.tasks, async move |outbox| {
-            (vault.send_download(download, outbox).await, place).0
+            let _place = place;
+            vault.send_download(download, outbox).await
         }))
     }
 

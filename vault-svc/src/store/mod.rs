@@ -12,8 +12,7 @@ mod prune;
 mod upload;
 
 pub use self::{
-    chunks::Batches,
-    chunks::loosen_all,
+    chunks::{Batches, loosen_all},
     cipher::Cipher,
     download::PartSink,
     manifest::Manifest,

@@ -28,9 +28,7 @@ impl Vault {
         let chromium_major = header.chromium_major;
         let (session, publication) = self.authorise_commit(caller, header).await?;
         // Checked again in the transaction; this saves a doomed upload.
-        if publication.check_turn(&session).is_err()
-            && let Some(first) = publication.check(self.db.read(), &session).await?
-        {
+        if let Some(first) = publication.check(self.db.read(), &session).await? {
             return Ok(first);
         }
         let base = match self.open_version(&session, publication.base).await {

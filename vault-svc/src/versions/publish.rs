@@ -4,7 +4,7 @@ use borrowser_proto::{
     self as proto, CheckResult, PolicyChange, Purpose, SessionStatus, VersionSource,
 };
 use borrowser_shared::{
-    Error, Reason, Result, clock,
+    Result, clock,
     db::{Transaction, placeholders},
     error, failpoint,
     ids::{BorrowId, RequestId, RunId, SessionId, Version},
@@ -70,16 +70,13 @@ impl Publication {
         {
             return from_row(&row).map(Some);
         }
-        self.check_turn(session).inspect_err(count_conflict).map(|()| None)
-    }
-
-    pub fn check_turn(&self, session: &Session) -> Result<()> {
         if let Origin::Holder { lease, .. } = &self.origin
             && !failpoint::is_set("sabotage.no_generation_check")
         {
             lease.check(session)?;
         }
         if session.active != self.base && !failpoint::is_set("sabotage.no_base_check") {
+            metrics::CONFLICTS.add(1, &[]);
             let (name, base, active) = (&session.name, self.base, session.active);
             return Err(error!(
                 VersionConflict,
@@ -89,7 +86,7 @@ impl Publication {
             .with("base_version", base)
             .with("active_version", active));
         }
-        Ok(())
+        Ok(None)
     }
 
     fn checked(&self) -> CheckResult {
@@ -118,12 +115,6 @@ impl Publication {
             Origin::Holder { purpose: Purpose::Login, .. } => (VersionSource::Login, "login"),
             Origin::Holder { .. } => (VersionSource::WriteBack, "write_back"),
         }
-    }
-}
-
-fn count_conflict(error: &Error) {
-    if error.reason == Reason::VersionConflict {
-        metrics::CONFLICTS.add(1, &[]);
     }
 }
 
