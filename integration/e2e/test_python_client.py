@@ -1,16 +1,8 @@
-"""The Python client, against real servers and browsers."""
+"""The Python client's calls, against real servers and browsers."""
 
 import asyncio
 import json
-import os
-import signal
 import stat
-import sys
-import sysconfig
-import tarfile
-import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import borrowser
 import pytest
@@ -19,19 +11,11 @@ from borrowser._downloads import Downloads
 
 from testkit import cdp
 from testkit.browsers import attach_page
-from testkit.certificates import Authority
-from testkit.cli import Cli, binary, clean_environment
-from testkit.deployment import Fleet
-from testkit.process import run
-from testkit.python_client import client_of, user_environment
-from testkit.relay import Relay, Weather
-from testkit.runs import NEEDS_FRESH_LOGIN, Gate, GrowingFleet
+from testkit.python_client import client_of, run_async, shell_step
+from testkit.runs import NEEDS_FRESH_LOGIN
 from testkit.session import Session, storage_state, unique_name
 from testkit.site.actions import sign_in
-from testkit.waiting import TIMEOUT_SECONDS, until
-
-PROJECT = Path(__file__).parents[2] / "clients/python"
-LEASE_SECONDS = 2
+from testkit.waiting import until
 
 
 @pytest.fixture
@@ -40,29 +24,9 @@ def client(cli):
         yield connected
 
 
-@pytest.fixture(scope="module")
-def brief_leases():
-    with Fleet(BORROWSER_BORROW_LEASE=f"{LEASE_SECONDS}s") as fleet:
-        yield fleet
-
-
 def visit(loan, url):
     with cdp.connect(loan.cdp_url) as browser:
         return browser.heading(url)
-
-
-def run_async(coroutine):
-    """Playwright's sync API may be occupying this thread's event loop."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, coroutine).result()
-
-
-def port_of(cli):
-    return int(cli.env["BORROWSER_URL"].rpartition(":")[2])
-
-
-def shell_step(code, **fields):
-    return v1.RunStep(name="only", script=["sh", "-ec", code], **fields)
 
 
 def test_the_block_ends_with_a_durable_write_back(deployment, site):
@@ -266,164 +230,6 @@ def test_async_download_and_cancellation(cli, session, site, tmp_path):
     assert (tmp_path / "report").read_bytes() == site.report
 
 
-def test_heartbeats_go_on_while_the_event_loop_is_blocked(brief_leases, site):
-    session = Session.signed_in(brief_leases.cli, site)
-
-    async def main():
-        async with client_of(session.cli, AsyncClient) as client:
-            async with client.borrow(session.name) as loan:
-                time.sleep(LEASE_SECONDS * 1.5)  # The blocking is what is tested.
-            return loan.record.end_cause
-
-    assert run_async(main()) == v1.END_CAUSE_CLIENT
-
-
-def test_streams_resume_after_a_break(fleet, site):
-    with Gate() as gate, Relay(lambda: [port_of(fleet.cli)]) as relay:
-        session = Session.signed_in(fleet.cli, site, gate.policy)
-        with client_of(fleet.cli, Client, url=f"http://127.0.0.1:{relay.port}") as client:
-            step = shell_step(f"echo before; {gate.wait}; echo after")
-            started = client.start_run(v1.RunSpec(browser_session=session.name, steps=[step]))
-            sequences = []
-            with client.borrow(session.name, persist=True) as loan:
-                for event in client.watch_run(started.id):
-                    sequences.append(event.sequence)
-                    if event.text == b"before\n":
-                        with relay.suffering(Weather.CUT):
-                            gate.open()
-    assert sequences == list(range(1, len(sequences) + 1))
-    assert event.kind == "workflow.succeeded"
-    assert loan.record.stored_version == 2
-
-
-def test_a_start_whose_answer_is_lost_makes_one_borrow(fleet, site):
-    session = Session.signed_in(fleet.cli, site)
-
-    def borrows():
-        return fleet.cli.json("borrows", "ls", "--session", session.name)
-
-    def borrow():
-        with client.borrow(session.name, persist=True) as loan:
-            return loan.id
-
-    with (
-        Relay(lambda: [port_of(fleet.cli)]) as relay,
-        client_of(fleet.cli, Client, url=f"http://127.0.0.1:{relay.port}") as client,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        client.get_session(session.name)
-        with relay.suffering(Weather.DEAF):
-            lent = thread.submit(borrow)
-            until(borrows, "the harness has the request")
-        lent_id = lent.result(TIMEOUT_SECONDS)
-    assert [(each["id"], each["outcome"]) for each in borrows()] == [(lent_id, "stored")]
-
-
-def test_a_queued_borrow_moves_off_a_draining_harness(site):
-    with GrowingFleet() as fleet, ThreadPoolExecutor(1) as thread:
-        ports = [port_of(fleet.cli)]
-        other = fleet.add_harness()
-        session = Session.signed_in(other, site)
-
-        def borrow():
-            with client.borrow(session.name, persist=True) as loan:
-                return loan.record.version
-
-        with (
-            Relay(lambda: ports) as relay,
-            client_of(other, Client, url=f"http://127.0.0.1:{relay.port}") as client,
-        ):
-            with session.borrow("--persist") as holder:
-                holder.wait_until_lent()
-                lent = thread.submit(borrow)
-                until(lambda: session.last_borrow()["state"] == "queued", "it is queued")
-                ports[:] = [port_of(other)]
-                fleet.harness.stop()
-            assert lent.result(TIMEOUT_SECONDS) == 2
-        listed = other.json("borrows", "ls", "--session", session.name)
-        assert sorted(each["outcome"] for each in listed) == ["cancelled", "stored", "stored"]
-
-
-def test_a_harness_that_stays_silent_is_given_up(brief_leases, site):
-    session = Session.signed_in(brief_leases.cli, site)
-    try:
-        with (
-            client_of(session.cli, Client, patience=0) as client,
-            pytest.raises(borrowser.UnavailableError) as lost,
-            client.borrow(session.name) as loan,
-        ):
-            os.kill(brief_leases.harness.pid, signal.SIGSTOP)
-    finally:
-        os.kill(brief_leases.harness.pid, signal.SIGCONT)
-    assert f"borrows show {loan.id}" in lost.value.__notes__[0]
-
-
-def test_mutual_tls_and_a_token_file(tmp_path):
-    authority = Authority(tmp_path)
-    (certificate, key), (own_certificate, own_key) = map(authority.issue, ("server", "client"))
-    with Fleet(
-        BORROWSER_TLS_CERT=certificate,
-        BORROWSER_TLS_KEY=key,
-        BORROWSER_TLS_CLIENT_CA=authority.certificate,
-        BORROWSER_CA=authority.certificate,
-        BORROWSER_CLIENT_CERT=own_certificate,
-        BORROWSER_CLIENT_KEY=own_key,
-    ) as fleet:
-        (tmp_path / "token").write_text(fleet.cli.env["BORROWSER_TOKEN"] + "\n")
-        cli = fleet.cli.with_env(BORROWSER_TOKEN=None, BORROWSER_TOKEN_FILE=str(tmp_path / "token"))
-
-        def sessions(**changes):
-            with client_of(cli.with_env(**changes), Client, patience=0) as client:
-                return client.list_sessions()
-
-        assert sessions() == []
-        for error, changes in [
-            (borrowser.UnauthenticatedError, {"BORROWSER_TOKEN_FILE": None}),
-            (borrowser.UnauthenticatedError, {"BORROWSER_TOKEN": "two\nlines"}),
-            (borrowser.UnavailableError, {"BORROWSER_CA": None}),
-            (
-                borrowser.UnavailableError,
-                {"BORROWSER_CLIENT_CERT": None, "BORROWSER_CLIENT_KEY": None},
-            ),
-            (borrowser.InvalidArgumentError, {"BORROWSER_CLIENT_KEY": None}),
-            (borrowser.InvalidArgumentError, {"BORROWSER_CA": str(tmp_path / "absent")}),
-            (borrowser.InvalidArgumentError, {"BORROWSER_URL": "localhost:1"}),
-        ]:
-            with pytest.raises(error):
-                sessions(**changes)
-
-
-def test_the_current_span_travels_as_traceparent():
-    import grpc
-    from opentelemetry import trace
-
-    seen = []
-
-    def answer(_, context):
-        seen.append(dict(context.invocation_metadata()).get("traceparent"))
-        return b""
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    handlers = {"ListSessions": grpc.unary_unary_rpc_method_handler(answer)}
-    service = grpc.method_handlers_generic_handler("borrowser.v1.SessionService", handlers)
-    server.add_generic_rpc_handlers([service])
-    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    server.start()
-
-    async def main():
-        async with AsyncClient(url, token="") as client:
-            await client.list_sessions()
-            sampled = trace.SpanContext(0xAB, 0xCD, False, trace.TraceFlags(1))
-            with trace.use_span(trace.NonRecordingSpan(sampled)):
-                await client.list_sessions()
-
-    try:
-        run_async(main())
-    finally:
-        server.stop(None)
-    assert seen == [None, f"00-{0xAB:032x}-{0xCD:016x}-01"]
-
-
 def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, monkeypatch):
     allowed, elsewhere = tmp_path / "allowed", tmp_path / "elsewhere"
     for folder in (allowed, elsewhere):
@@ -464,70 +270,3 @@ def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, mo
         "allowed/new/b": "new",
         f"elsewhere/{guid}": "new",
     }
-
-
-def test_the_pytest_fixtures_take_one_borrow_for_each_test(cli, session, site, tmp_path):
-    (tmp_path / "test_user.py").write_text(f"""
-import pytest
-
-@pytest.mark.borrowser(persist=True)
-def test_writes(borrowser_page):
-    borrowser_page.goto({site.url("/files")!r})
-    with borrowser_page.expect_download() as download:
-        borrowser_page.get_by_role("link").click()
-    download.value.save_as({str(tmp_path / "report")!r})
-
-def test_reads(borrowser_loan):
-    assert borrowser_loan.record.version == 2
-""")
-    flags = ["--borrowser-session", session.name, "--rootdir", tmp_path]
-    assert "2 passed" in run(sys.executable, "-m", "pytest", *flags, tmp_path, env=cli.env).stdout
-    listed = cli.json("borrows", "ls", "--session", session.name)
-    assert [each["outcome"] for each in listed] == ["read_only", "stored"]
-    assert (tmp_path / "report").read_bytes() == site.report
-
-
-MAIN_JOB = """
-import sys, borrowser
-from websockets.sync.client import connect
-
-assert borrowser.__file__.startswith(sys.prefix), borrowser.__file__
-assert "grpc" not in sys.modules
-client = borrowser.Client()
-client.import_state("acme", sys.stdin.buffer.read())
-with client.borrow("acme", persist=True) as loan, connect(loan.cdp_url, proxy=None) as browser:
-    browser.send('{"id": 1, "method": "Storage.getCookies"}')
-    print(browser.recv())
-print("stored", loan.record.stored_version)
-
-import subprocess
-subprocess.run(["borrowser", "stop"], check=True)
-print("restarted", client.get_session("acme").active_version)
-"""
-
-
-def test_the_wheel_starts_the_embedded_server_and_borrows(tmp_path):
-    # This makes the sdist, and the wheel from that, so both are tested.
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, PROJECT).ok()
-    (wheel,), (sdist,) = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
-    with tarfile.open(sdist) as packed:
-        assert {"LICENSE", "py.typed", "v1.pyi"} <= {Path(n).name for n in packed.getnames()}
-
-    python = tmp_path / "venv/bin/python"
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv").ok()
-    pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
-    run(*pip, "install", "--no-compile", wheel, "websockets").ok()
-    packages = Path(sysconfig.get_path("purelib", vars={"base": tmp_path / "venv"}))
-    metadata = next(packages.glob("borrowser-*/METADATA")).read_text()
-    assert "License-Expression: Apache-2.0" in metadata
-
-    # Too long for a socket's address.
-    home = {"BORROWSER_HOME": str(tmp_path / ("long name " * 12))}
-    cli = Cli([binary("borrowser")], clean_environment() | home)
-    script = [python, "-I", "-c", MAIN_JOB]
-    assert "is not on PATH" in run(*script, env=cli.env | {"PATH": ""}).stderr
-    try:
-        done = run(*script, env=user_environment(cli), stdin=storage_state(from_wheel="yes")).ok()
-    finally:
-        cli.run("stop")
-    assert all(part in done.stdout for part in ("from_wheel", "stored 2", "restarted 2"))

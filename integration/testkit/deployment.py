@@ -4,19 +4,19 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Self
 
 from testkit.cli import Cli, binary, clean_environment
 from testkit.postgres import Database
 from testkit.process import Arg, Process, run
+from testkit.running import Running
 from testkit.session import unique_name
 
 
-class Deployment(ABC):
+class Deployment(Running):
     """`settings` are environment variables. `wrapper` is a command that servers run under."""
 
     cli: Cli
@@ -27,7 +27,7 @@ class Deployment(ABC):
     def __init__(self, wrapper: Sequence[Arg] = (), **settings: str) -> None:
         # Not pytest's tmp_path: Unix sockets go in here, and their paths must be short.
         self._folder = Path(tempfile.mkdtemp(prefix="bw"))
-        self._cleanup = ExitStack()
+        super().__init__()
         self._cleanup.callback(shutil.rmtree, self._folder)
         self._wrapper = wrapper
         self._servers: list[Process] = []
@@ -42,16 +42,10 @@ class Deployment(ABC):
         }
         self.runtime_dir = Path(self._env["BORROWSER_RUNTIME_DIR"])
 
-    def __enter__(self) -> Self:
-        with self._cleanup as cleanup:  # Unwinds if the start fails.
-            self._provision()
-            cleanup.callback(self.stop)
-            self.start()
-            self._cleanup = cleanup.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def _set_up(self) -> None:
+        self._provision()
+        self._cleanup.callback(self.stop)
+        self.start()
 
     def stop(self) -> None:
         with ExitStack() as running:  # The harness goes first: it may still need the vault.

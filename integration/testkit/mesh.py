@@ -3,9 +3,7 @@
 import os
 import ssl
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 from urllib.parse import urlsplit
 
 import grpc
@@ -17,6 +15,7 @@ from testkit.envoy import Envoy, MeshAuthority, lasting_port
 from testkit.postgres import Database
 from testkit.process import Process
 from testkit.relay import Relay
+from testkit.running import Running
 from testkit.waiting import until
 
 
@@ -54,24 +53,15 @@ class Replica:
             self.process.kill()
 
 
-class Mesh:
+class Mesh(Running):
     """`settings` go to every server. They reach `postgres` and `redis` through those relays."""
 
     def __init__(self, replicas: int = 2, impatient: bool = False, **settings: str) -> None:
         self._impatient = impatient
         self._settings = settings
-        self._cleanup = ExitStack()
+        super().__init__()
         self.vaults = [Replica("vault-svc") for _ in range(replicas)]
         self.harnesses = [Replica("harness-svc") for _ in range(replicas)]
-
-    def __enter__(self) -> Self:
-        with self._cleanup as cleanup:  # Unwinds if the start fails.
-            self._start()
-            self._cleanup = cleanup.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
 
     def at(self, port: int) -> Cli:
         """The admin's client of one replica, or of another proxy."""
@@ -86,7 +76,7 @@ class Mesh:
         replica.start()
         until(lambda: self.envoy.routes_to(replica.port), "Envoy finds the replica ready")
 
-    def _start(self) -> None:
+    def _set_up(self) -> None:
         # Not pytest's tmp_path: Unix sockets go in here, and their paths must be short.
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bw")))
         self.authority = MeshAuthority(folder)

@@ -51,11 +51,16 @@ class Relay:
         finally:
             self._set(Weather.CLEAR)
 
+    def hang_up(self) -> None:
+        """Closes the connections that there are now."""
+        with self._changed:
+            for each in self._sockets:
+                _hang_up(each)
+
     def _set(self, weather: Weather) -> None:
         with self._changed:
             if weather is Weather.CUT or self._weather is Weather.DEAF:
-                for each in self._sockets:
-                    _hang_up(each)
+                self.hang_up()
             self._weather = weather
             self._changed.notify_all()
 
