@@ -1,10 +1,13 @@
 """Checks: alone, before a borrow, before a write-back, and on a schedule."""
 
 import json
+from datetime import datetime
 
 import pytest
+from borrowser import v1
 
 from testkit import cdp
+from testkit.api import Api
 from testkit.deployment import Embedded
 from testkit.runs import Gate, GrowingFleet, Run, step
 from testkit.session import Session, storage_state
@@ -25,6 +28,24 @@ def rotating(cli, site):
     session = Session.create(cli, *policy, "--exclusive")
     session.load(storage_state(rotating=site.rotating.issue()))
     return session
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crowded_schedule():
+    """Two sessions whose writers keep the lock, and then a dead login, each on a schedule.
+
+    The first two's checks take both places for ten seconds, which pass while the other tests run.
+    """
+    with Embedded(BORROWSER_LOCK_TTL="10m") as server, Site() as site:
+        *locked, dead = (Session.signed_in(server.cli, site, *CHECKED) for _ in range(3))
+        site.sign_everyone_out()
+        with Api.like(server.new_token("--role", "admin")) as api:
+            for session in locked:
+                request = v1.HoldLockRequest(acquire=v1.AcquireLock(name=session.name))
+                api.call(v1.HoldLockResponse, request)
+        for session in (*locked, dead):
+            session.run("set", "--check-every=1s").ok()
+        yield dead
 
 
 def check(session):
@@ -79,9 +100,19 @@ def test_a_script_that_does_not_load_counts_unless_the_policy_blocks_it(session,
     assert check(session) == ("failed", 77)
 
 
+def test_a_401_that_leads_on_is_judged_by_the_next_page(session, site):
+    with Site() as gone:
+        host = f"{Site.HOST}:{gone.port}"
+    broken = site.url("/scripted", src=f"https://{host}/app.js")
+    page = site.url("/challenge", then=broken)
+    session.run("set", f"--check-url={page}", f"--allow-host={host}").ok()
+    assert "did not load whole" in session.run("check").stdout
+    assert session.state()[0] == "ready"
+
+
 def test_a_site_that_is_slow_marks_nothing(site):
     with Embedded(BORROWSER_CHECK_TIMEOUT="1s") as server, Gate() as gate:
-        slow = f"--check-url={gate.wait.split()[-1]}"
+        slow = f"--check-url={gate.url}"
         session = Session.signed_in(server.cli, site, *CHECKED, gate.policy, slow)
         assert "still loading" in session.run("check").stdout
         assert session.state()[0] == "ready"
@@ -188,3 +219,13 @@ def test_a_schedule_keeps_the_embedded_server_up(site):
         until(lambda: any("account" in r.cookies for r in site.requests), "the check is made")
         session.run("set", "--no-check").ok()
         until(lambda: not (server.home / "borrowser.sock").exists(), "the server exits")
+
+
+def test_a_schedule_gives_up_on_a_lock_and_goes_on_to_other_sessions(crowded_schedule):
+    dead = crowded_schedule
+    until(lambda: dead.state()[0] == "stale", "the dead login has its turn")
+
+    first = min(dead.cli.json("borrows", "ls"), key=lambda borrow: borrow["created_at"])
+    assert first["error_reason"] == "WRITER_BUSY"
+    start, end = (datetime.fromisoformat(first[key]) for key in ("created_at", "ended_at"))
+    assert 9 <= (end - start).total_seconds() < 20

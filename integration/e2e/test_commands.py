@@ -2,6 +2,7 @@
 
 import re
 import stat
+import time
 
 from testkit.cli import Cli
 from testkit.deployment import Embedded
@@ -74,3 +75,16 @@ def test_a_server_started_in_the_background_exits_when_idle() -> None:
 
         assert socket.exists()
         until(lambda: not socket.exists(), "the idle server exits")
+
+
+def test_an_idle_server_stays_until_its_link_expires(site: Site) -> None:
+    with Embedded(BORROWSER_IDLE_EXIT="300ms") as deployment:
+        session = Session.create(deployment.cli, *site.policy)
+        deployment.stop()
+        asked = time.monotonic()
+
+        # Not followed: a request for a page keeps the server up by itself.
+        session.run("login", "--link", "--expires=2s").ok()
+
+        until(lambda: not (deployment.home / "borrowser.sock").exists(), "the idle server exits")
+        assert time.monotonic() - asked >= 2

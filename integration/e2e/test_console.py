@@ -2,17 +2,21 @@
 
 import http.client
 import re
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from testkit.browsers import attach_page
 from testkit.runs import SUCCEEDED, Gate, Run, step
 from testkit.session import Session, storage_state
 from testkit.site import Site
 from testkit.site.logins import PASSWORD, USER
-from testkit.window import Window
+from testkit.waiting import until
+from testkit.window import Window, login_command
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
@@ -172,6 +176,31 @@ def test_a_borrow_is_watched_and_cannot_be_driven(admin, site, person, embedded)
         expect(person.get_by_role("heading", level=1)).to_contain_text("Stored")
         loan.wait()
     assert len(admin.json("audit", "--action=borrow.watch")) == 1
+
+
+def test_a_window_takes_eight_watchers_besides_the_person_who_signs_in(admin, site, embedded):
+    entered = ask(embedded, "GET", urlsplit(admin.json("console")["url"]).path)
+    cookie = {"Cookie": entered.headers["Set-Cookie"].partition(";")[0]}
+    with login_command(Session.create(admin, *site.policy)) as (_, url), ExitStack() as sockets:
+        view = f"{embedded.web_url}/console/borrows/{url.split('/')[4]}"
+
+        def join(page):
+            # With a bounded queue, pictures that nobody reads would hold up the close.
+            options = {"additional_headers": cookie, "proxy": None, "max_queue": None}
+            socket = connect(f"ws{page[4:]}/socket", origin=embedded.web_url, **options)
+            return sockets.enter_context(socket)
+
+        def has_room():
+            with suppress(InvalidStatus):
+                return join(view)
+
+        watchers = [join(view) for _ in range(8)]
+        with pytest.raises(InvalidStatus, match="503"):
+            join(view)
+        join(url)
+
+        watchers[0].close()
+        until(has_room, "the place is given back")
 
 
 def test_roles_and_patterns_are_the_apis(cli, site, person, embedded):

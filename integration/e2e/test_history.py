@@ -10,7 +10,7 @@ import pytest
 
 from state_files import EXPIRY, cookie
 from testkit import cdp
-from testkit.deployment import Deployment
+from testkit.deployment import Deployment, Embedded
 from testkit.session import Session, storage_state
 from testkit.site import Site
 from testkit.waiting import TIMEOUT_SECONDS, until
@@ -56,6 +56,22 @@ def test_a_reader_outlives_its_pruned_version(deployment: Deployment, site: Site
 
     until(lambda: numbers(session) == [4, 3], "old versions are pruned")
     assert session.run("rollback", "1").reason == "VERSION_NOT_FOUND"
+
+
+def test_a_rollback_to_a_half_pruned_version_finds_no_damage(site: Site) -> None:
+    with Embedded() as server:
+        # Pruning deletes the chunks and then the manifest. This keeps it between the two.
+        server.sql(
+            "CREATE TRIGGER halfway BEFORE UPDATE ON versions WHEN new.state = 'pruned'"
+            " BEGIN SELECT RAISE(IGNORE); END"
+        )
+        session = Session.signed_in(server.cli, site, "--keep", "1")
+        chunk = int(server.sql("SELECT id FROM chunks"))
+        session.load(storage_state(second="version"))
+        until(lambda: not server.sql(f"SELECT id FROM chunks WHERE id = {chunk}"), "it is pruned")
+
+        assert session.run("rollback", "1").reason == "VERSION_NOT_FOUND"
+        assert server.sql("SELECT state FROM versions WHERE number = 1") == "retired"
 
 
 def test_pruning_and_removal_free_the_chunks(

@@ -74,6 +74,21 @@ def test_a_notice_is_retried_across_a_crash_and_so_is_a_run_that_it_parks(site):
         assert hook.secret.removeprefix("whsec_").encode() not in stored
 
 
+def test_a_receiver_that_stalls_holds_up_no_other_tenant(embedded):
+    crowder, other = embedded.new_tenant(), embedded.new_tenant()
+    with Receiver(crowder) as slow, Receiver(other) as hook:
+        with slow.stalled():
+            for _ in range(16):  # As many as a harness sends at once.
+                Run.start(crowder, step("exit 3"))
+            until(lambda: crowder.json("webhook", "show")["pending"] == 16, "all are queued")
+
+            failing = Run.start(other, step("exit 3"))
+            assert hook.wait_for("run.failed")["run_id"] == failing.id
+            assert len(slow.tries) == 4
+        drained(crowder)
+        assert len(slow.taken()) == 16
+
+
 def test_a_cloud_browser_that_will_not_stop_is_reported():
     with Cloud() as cloud, CloudEmbedded(cloud) as server, Receiver(server.cli) as hook:
         cloud.cdp.real = False

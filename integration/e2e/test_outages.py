@@ -1,13 +1,21 @@
-"""A borrow outlives its connections, and its write-back outlasts a vault that is away."""
+"""A borrow outlives its connections, and the servers outlast a vault or database that is away."""
 
 import os
 import signal
+import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+from borrowser import v1
+
 from testkit import cdp
+from testkit.api import Api
+from testkit.daemons import Postgres
 from testkit.deployment import Embedded, Fleet
 from testkit.process_tree import Descendants
 from testkit.relay import Relay
+from testkit.runs import Gate
 from testkit.session import Session
 from testkit.site import Site
 from testkit.waiting import until
@@ -35,6 +43,23 @@ def test_a_client_reattaches_after_its_connection_is_cut(embedded: Embedded, sit
     assert "after=the-cut" in session.fetch(site.url("/echo"))
 
 
+def test_a_half_closed_stream_still_gets_heartbeats(embedded: Embedded, site: Site) -> None:
+    with Gate() as gate, Api.like(embedded.new_token("--role", "borrower")) as api:
+        # The write-back lasts for as long as the gate holds its check.
+        check = (gate.policy, f"--check-url={gate.url}", "--check-selector=body")
+        session = Session.signed_in(embedded.cli, site, *check)
+        start = v1.BorrowRequest(start=v1.StartBorrow(name=session.name, persist=True))
+        ready = next(e.ready for e in api.stream(v1.BorrowResponse, [start]) if e.HasField("ready"))
+
+        # With no heartbeat among them, none that comes back is an echo.
+        last = [v1.BorrowRequest(attach=ready.borrow.id), v1.BorrowRequest(finish=v1.VERDICT_KEEP)]
+        events = api.stream(v1.BorrowResponse, last)
+        assert any(event.HasField("heartbeat") for event in events)
+
+        gate.open()
+        assert list(events)[-1].ended.stored_version == 2
+
+
 def test_a_writer_that_cannot_renew_closes_its_browser_and_commits_later(site: Site) -> None:
     with Fleet(BORROWSER_LOCK_TTL="3s") as fleet:
         session = Session.signed_in(fleet.cli, site)
@@ -53,3 +78,31 @@ def test_a_writer_that_cannot_renew_closes_its_browser_and_commits_later(site: S
         borrow = session.last_borrow()
         assert (borrow["end_cause"], borrow["outcome"]) == ("lock_lapsed", "stored")
         assert "before=the-outage" in session.fetch(site.url("/echo"))
+
+
+def test_no_call_fails_on_a_connection_from_before_postgres_restarted(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    pool_size, listing = 16, [v1.ListSessionsRequest()]
+    with Postgres(tmp_path) as postgres, Relay(postgres.ports) as relay:
+        monkeypatch.setenv("BORROWSER_TEST_POSTGRES_URL", postgres.url(relay.port))
+        with Fleet() as fleet, Api.like(fleet.cli.with_env(BORROWSER_URL=fleet.vault_url)) as api:
+            session = Session.create(fleet.cli, "--site", f"http://{Site.HOST}")
+            fleet.harness.stop()  # Its polling would use up the vault's dead connections.
+
+            def names_from(count: int) -> list[str]:
+                calls = [api.stream(v1.ListSessionsResponse, listing) for _ in range(count)]
+                return [each.name for call in calls for each in next(call).sessions]
+
+            def fills_the_pool() -> bool:
+                names_from(2 * pool_size)
+                others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
+                count = fleet.sql(f"SELECT count(*) FROM pg_stat_activity WHERE {others}")
+                return int(count) >= pool_size
+
+            until(fills_the_pool, "the vault has all the connections that it may")
+            postgres.kill()
+            time.sleep(0.5)  # The outage's length. A connection idle for less is not tested.
+            postgres.start()
+
+            assert names_from(pool_size) == [session.name] * pool_size

@@ -134,7 +134,8 @@ class Gate:
         self._server = Server(0, self._respond)
         address = f"gate.localhost:{self._server.server_port}"
         self.policy = f"--allow-host={address}"
-        self.wait = f"curl -fsS http://{address}/"
+        self.url = f"http://{address}/"
+        self.wait = f"curl -fsS {self.url}"
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,8 @@
 """A receiver of notices, which verifies each with the Standard Webhooks library."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from standardwebhooks import Webhook
@@ -17,6 +19,7 @@ class Receiver:
         self.status = 204
         self.tries: list[Request] = []
         self._taken: list[Request] = []
+        self._is_stalled = False
         self._changed = threading.Condition()
         self._server = Server(0, self._respond)
         self.url = f"http://127.0.0.1:{self._server.server_port}/hook-secret-path"
@@ -27,6 +30,17 @@ class Receiver:
 
     def __exit__(self, *_: object) -> None:
         self._server.close()
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        """What arrives is among `tries`, and has no answer until the block ends."""
+        self._is_stalled = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_stalled = False
+                self._changed.notify_all()
 
     def taken(self) -> list[Any]:
         verifier = Webhook(self.secret)
@@ -48,6 +62,8 @@ class Receiver:
     def _respond(self, request: Request) -> Response:
         with self._changed:
             self.tries.append(request)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._is_stalled)
             if self.status == 204:
                 self._taken.append(request)
             self._changed.notify_all()

@@ -55,6 +55,7 @@ class Site:
             "/colour": lambda _: _static_page("colour.html"),
             "/late": lambda _: _static_page("late.html"),
             "/scripted": _scripted,
+            "/challenge": _challenge,
             "/whoami": self._whoami,
             "/echo": _echo,
             "/set": _set_cookie,
@@ -201,6 +202,12 @@ def _rotated(token: str) -> Response:
 
 def _scripted(request: Request) -> Response:
     return _page(f'<script src="{html.escape(request.query["src"])}"></script>')
+
+
+def _challenge(request: Request) -> Response:
+    """A 401 whose script moves on, as a bot check or a silent sign-in does."""
+    page = _page(f"<script>location.replace({json.dumps(request.query['then'])})</script>")
+    return Response(page.body, status=401)
 
 
 def _echo(request: Request) -> Response:
