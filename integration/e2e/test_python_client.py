@@ -3,6 +3,7 @@
 import asyncio
 import json
 import stat
+import sys
 
 import borrowser
 import pytest
@@ -63,12 +64,18 @@ def test_a_login_is_stored_only_if_its_block_succeeds(client, site):
     name = client.create_session(unique_name("login"), site=site.url()).name
     with pytest.raises(KeyError), client.login(name):
         raise KeyError
+    with pytest.raises(SystemExit), client.login(name):
+        sys.exit(1)
     with pytest.raises(borrowser.SessionNeedsLoginError), client.borrow(name):
         pass
 
     with client.login(name) as loan, attach_page(loan.cdp_url) as page:
         sign_in(page, site.url())
     assert [cookie["name"] for cookie in client.storage_state(name)["cookies"]] == ["account"]
+
+    with pytest.raises(SystemExit), client.login(name):
+        sys.exit(0)
+    assert client.get_session(name).active_version == 2
 
 
 def test_a_check_reports_and_guards_a_borrow(client, session, site):
@@ -99,6 +106,23 @@ def test_a_busy_lock_and_a_lost_write_back_raise_their_own_classes(client, sessi
         overtaken_writer()
     assert isinstance(conflict.value.__context__, KeyError)
     assert session.state() == ("ready", 2)
+
+
+@pytest.mark.parametrize("ending", [SystemExit(0), GeneratorExit(), KeyboardInterrupt()], ids=repr)
+def test_a_lost_write_back_is_never_silent(client, session, caplog, ending):
+    def overtaken_writer():
+        with client.borrow(session.name, persist=True):
+            client.import_state(session.name, storage_state(newer="yes"))
+            raise ending
+
+    is_interrupt = isinstance(ending, KeyboardInterrupt)
+    with pytest.raises((borrowser.VersionConflictError, type(ending))) as raised:
+        overtaken_writer()
+    assert raised.type is (KeyboardInterrupt if is_interrupt else borrowser.VersionConflictError)
+    if is_interrupt:
+        (note,) = ending.__notes__
+        assert note.endswith("[VERSION_CONFLICT]")
+        assert caplog.messages == [note]
 
 
 def test_a_borrow_that_is_cut_short_says_why(client, session):

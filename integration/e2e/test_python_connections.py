@@ -1,20 +1,22 @@
 """The Python client's heartbeats, reconnections, TLS and trace headers."""
 
+import math
 import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import borrowser
 import pytest
-from borrowser import AsyncClient, Client, v1
+from borrowser import AsyncClient, Client, _link, v1
 
 from testkit.certificates import Authority
 from testkit.deployment import Fleet
 from testkit.python_client import client_of, run_async, shell_step
 from testkit.relay import Relay, Weather
 from testkit.runs import Gate, GrowingFleet
-from testkit.session import Session
+from testkit.session import Session, storage_state, unique_name
 from testkit.waiting import TIMEOUT_SECONDS, until
 
 LEASE_SECONDS = 2
@@ -81,6 +83,80 @@ def test_a_start_whose_answer_is_lost_makes_one_borrow(fleet, site):
             until(borrows, "the harness has the request")
         lent_id = lent.result(TIMEOUT_SECONDS)
     assert [(each["id"], each["outcome"]) for each in borrows()] == [(lent_id, "stored")]
+
+
+@pytest.fixture
+def lose_replies(monkeypatch):
+    """The server answers, and then the call breaks. By the client's clock it took `seconds`."""
+    stream, clock = _link.Link.stream, SimpleNamespace(now=1.0)
+    monkeypatch.setattr(_link, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def lose(kind, times, seconds=0):
+        attempts = []
+
+        def breaking(link, request, response, bulk=False):
+            if response is kind:
+                attempts.append(request)
+                clock.now += seconds
+            yield from stream(link, request, response, bulk)
+            if response is kind and len(attempts) <= times:
+                raise borrowser.UnavailableError("the connection broke")
+
+        monkeypatch.setattr(_link.Link, "stream", breaking)
+        return attempts
+
+    return lose
+
+
+def test_a_lost_reply_repeats_only_what_is_safe_to_repeat(fleet, lose_replies):
+    name = unique_name("session")
+    with client_of(fleet.cli, Client) as client:
+        for kind, call in [
+            (v1.CreateSessionResponse, client.create_session),
+            (v1.GetSessionResponse, client.get_session),
+        ]:
+            attempts = lose_replies(kind, 1)
+            assert (call(name).name, len(attempts)) == (name, 2)
+
+        for kind, call in [
+            (v1.UpdateSessionResponse, client.update_session),
+            (v1.DeleteSessionResponse, client.delete_session),
+        ]:
+            attempts = lose_replies(kind, 1)
+            with pytest.raises(borrowser.UnavailableError, match="may have taken effect"):
+                call(name)
+            assert len(attempts) == 1
+
+        attempts = lose_replies(v1.CreateSessionResponse, 1)
+        with pytest.raises(borrowser.UnavailableError):
+            client.call(v1.CreateSessionRequest(name=name), v1.CreateSessionResponse)
+        assert len(attempts) == 1
+
+
+def test_a_call_that_cannot_be_repeated_still_waits_for_the_server(fleet, site):
+    session, refusals = Session.create(fleet.cli, *site.policy), iter([[], []])
+    with (
+        Relay(lambda: next(refusals, [port_of(fleet.cli)])) as relay,
+        client_of(fleet.cli, Client, url=f"http://127.0.0.1:{relay.port}") as client,
+    ):
+        client.delete_session(session.name)
+    assert session.run("show").reason == "SESSION_NOT_FOUND"
+
+
+def test_each_break_in_a_long_transfer_is_an_outage_of_its_own(fleet, lose_replies, tmp_path):
+    name, exported = unique_name("session"), tmp_path / "cookies.txt"
+    state = storage_state(long="haul")
+    with client_of(fleet.cli, Client) as client:
+        lose_replies(v1.ImportVersionResponse, 2, seconds=60)
+        assert client.import_state(name, state).version.number == 1
+        lose_replies(v1.ExportVersionResponse, 2, seconds=60)
+        client.export(name, exported, format="cookies-txt")
+        assert exported.read_text().count("long\thaul") == 1
+
+        attempts = lose_replies(v1.ImportVersionResponse, math.inf, seconds=60)
+        with pytest.raises(borrowser.UnavailableError):
+            client.import_state(name, state)
+        assert len(attempts) == 11
 
 
 def test_a_queued_borrow_moves_off_a_draining_harness(site):

@@ -71,7 +71,7 @@ class AsyncClient:
         return AsyncLoan(self._client._link, terms)
 
     def login(self, name: str, **limits: Unpack[Limits]) -> AsyncLoan:
-        """A browser to sign in with. It is stored unless the block raises."""
+        """A browser to sign in with. It is stored unless the block fails."""
         return AsyncLoan(self._client._link, _options.terms(name, limits, login=True))
 
     async def watch_run(self, run_id: str, *, follow: bool = True) -> AsyncIterator[v1.RunEvent]:

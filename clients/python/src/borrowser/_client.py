@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from borrowser import _files, _options, v1
 from borrowser._follower import Follower
-from borrowser._link import Link, log, request_id
+from borrowser._link import Link, Progress, log, request_id
 from borrowser._loan import Loan
 from borrowser._options import Limits, Policy
 from borrowser._reasons import InvalidArgumentError, UnavailableError
@@ -58,7 +58,7 @@ class Client:
         return Loan(self._link, _options.terms(name, limits, persist=persist, check=check))
 
     def login(self, name: str, **limits: Unpack[Limits]) -> Loan:
-        """A browser to sign in with. It is stored unless the block raises."""
+        """A browser to sign in with. It is stored unless the block fails."""
         return Loan(self._link, _options.terms(name, limits, login=True))
 
     def check(self, name: str, **limits: Unpack[Limits]) -> v1.Check:
@@ -193,9 +193,11 @@ class Client:
         """Writes the run's `/work/out` into a new or empty folder."""
         target, request = _files.empty_folder(folder), v1.DownloadRunOutputRequest(id=run_id)
 
-        def attempt() -> list[Path]:
+        def attempt(progress: Progress) -> list[Path]:
             with tempfile.TemporaryFile(dir=target) as packed:
-                for message in self._link.stream(request, v1.DownloadRunOutputResponse, bulk=True):
+                for message in progress.track(
+                    self._link.stream(request, v1.DownloadRunOutputResponse, bulk=True)
+                ):
                     packed.write(message.data)
                 return _files.unpack(packed, target) if packed.tell() else []
 
@@ -233,13 +235,13 @@ class Client:
     ) -> M:
         pieces = _files.Pieces(content)
 
-        def messages() -> Iterator[Message]:
+        def messages(progress: Progress) -> Iterator[Message]:
             yield first
-            yield from (piece(data, last) for data, last in pieces)
+            yield from (piece(data, last) for data, last in progress.track(pieces))
 
-        def attempt() -> M:
+        def attempt(progress: Progress) -> M:
             try:
-                return self._link.exchange(messages(), response, bulk=True)
+                return self._link.exchange(messages(progress), response, bulk=True)
             finally:
                 if pieces.error:  # The server knows only that the upload was cut short.
                     raise pieces.error
@@ -250,11 +252,13 @@ class Client:
         kind = _options.choice(v1.ExportFormat, format)
         request = v1.ExportVersionRequest(name=name, version=version, format=kind)
 
-        def attempt() -> list[str]:
+        def attempt(progress: Progress) -> list[str]:
             sink.seek(0)
             sink.truncate()
             notices = []
-            for message in self._link.stream(request, v1.ExportVersionResponse, bulk=True):
+            for message in progress.track(
+                self._link.stream(request, v1.ExportVersionResponse, bulk=True)
+            ):
                 sink.write(message.data)
                 notices += [message.notice] if message.notice else []
             return notices

@@ -6,7 +6,7 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import grpc
@@ -44,7 +44,13 @@ _CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.enable_http_proxy", 0),  # As the command line does.
     ("grpc.max_receive_message_length", 64 << 20),
 ]
+# How the names of reads start, and the two changes that the API declares safe to repeat.
+_REPEATABLE = ("Get", "List", "WhoAmI", "InspectSession", "Diagnose", "EndBorrow", "CancelRun")
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.02, 1.0
+# A server that refuses an upload takes a little of it first, which does not end an outage.
+_STEADY_SECONDS = 1.0
+# A transfer starts over each time, so a proxy that cuts long calls would keep it going for ever.
+_RECOVERIES_MAX = 10
 
 
 class Link:
@@ -70,14 +76,27 @@ class Link:
                 self._channels.popitem()[1].close()
 
     def call(self, request: Message, response: type[M]) -> M:
-        return self.retrying(lambda: self.exchange(request, response))
+        has_id = bool(getattr(request, "request_id", ""))
+        if has_id or response.DESCRIPTOR.name.startswith(_REPEATABLE):
+            return self.retrying(lambda _: self.exchange(request, response))
+        # No status says whether a call arrived, so a read waits out any outage in its place.
+        self.call(v1.WhoAmIRequest(), v1.WhoAmIResponse)
+        try:
+            return self.exchange(request, response)
+        except UnavailableError as error:
+            error.add_note("the call may have taken effect; check before you repeat it")
+            raise
 
-    def retrying(self, attempt: Callable[[], T]) -> T:
-        retry = Retry(self)
+    def retrying(self, attempt: Callable[["Progress"], T]) -> T:
+        """For work that is safe to repeat. An attempt that moves data steadily ends an outage."""
+        retry, recoveries = Retry(self), 0
         while True:
+            progress = Progress()
             try:
-                return attempt()
+                return attempt(progress)
             except UnavailableError as error:
+                if progress.seconds >= _STEADY_SECONDS and recoveries < _RECOVERIES_MAX:
+                    retry, recoveries = Retry(self), recoveries + 1
                 retry.pause(error)
 
     def follow(self, request: Message, response: type[M]) -> Iterator[M]:
@@ -134,6 +153,19 @@ class Link:
         if self._tls:
             return grpc.secure_channel(self._target, self._tls, _CHANNEL_OPTIONS)
         return grpc.insecure_channel(self._target, _CHANNEL_OPTIONS)
+
+
+class Progress:
+    """For how long one attempt at a transfer has been moving data."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self.seconds = 0.0
+
+    def track(self, pieces: Iterable[T]) -> Iterator[T]:
+        for piece in pieces:
+            yield piece
+            self.seconds = time.monotonic() - self._began
 
 
 class Retry:

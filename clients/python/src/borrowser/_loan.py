@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 from borrowser import v1
 from borrowser._errors import BorrowEndedError, CheckFailedError
 from borrowser._follower import Follower
-from borrowser._link import Link
+from borrowser._link import Link, log
 from borrowser._status import from_failure, word
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class _Loan:
 
     def _leave(self, error: BaseException | None) -> None:
         # Even failed work is kept, since the site may have rotated a token. A failed login is not.
-        keep = error is None or not self._is_login
+        keep = _is_success(error) or not self._is_login
         self._follower.finish(v1.VERDICT_KEEP if keep else v1.VERDICT_DISCARD)
 
     def _conclude(self, error: BaseException | None = None) -> None:
@@ -81,11 +81,13 @@ class _Loan:
         problem = self._problem
         if problem is None or problem is error:
             return
-        is_interrupt = not isinstance(error, Exception)
+        # An exit is no interrupt: it shows no note, and may end in status 0.
+        is_interrupt = not isinstance(error, Exception | SystemExit | GeneratorExit)
         is_aside = isinstance(problem, BorrowEndedError | CheckFailedError)
-        if error is None or not (is_interrupt or is_aside):
+        if error is None or _is_success(error) or not (is_interrupt or is_aside):
             raise problem
         error.add_note(str(problem))
+        log.error("%s", problem)  # Whoever catches the error may never show its notes.
 
     @cached_property
     def _problem(self) -> Exception | None:
@@ -200,6 +202,10 @@ class AsyncLoan(_Loan):
 
     async def _ended(self) -> None:
         await asyncio.wrap_future(self._follower.ended)
+
+
+def _is_success(error: BaseException | None) -> bool:
+    return error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
 @contextmanager
