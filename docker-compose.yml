@@ -134,14 +134,19 @@ services:
       BORROWSER_CDP_PUBLIC_URL: ws://127.0.0.1:${BORROWSER_WEB_PORT:-7462}
       BORROWSER_MAX_BROWSERS:
       BORROWSER_PRIVATE_NETWORKS:
+      BORROWSER_SANDBOX_DISK:
     ports:
       - 127.0.0.1:${BORROWSER_GRPC_PORT:-7461}:7461
       - 127.0.0.1:${BORROWSER_WEB_PORT:-7462}:${BORROWSER_WEB_PORT:-7462}
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes: ["harness-secrets:/run/secrets:ro,nocopy"]
     tmpfs: [/tmp]
-    # Lent profiles are in /dev/shm. Only what they use is taken.
-    shm_size: 4gb
+    # Lent profiles are in /dev/shm: 1 GiB for each of 8 browsers and a login window, and 1 to
+    # spare. Only what they use is taken.
+    shm_size: ${BORROWSER_SHM_SIZE:-10g}
+    # Sandboxes bound neither of these. The memory includes /dev/shm, and threads count as pids.
+    mem_limit: ${BORROWSER_MEMORY_LIMIT:-16g}
+    pids_limit: ${BORROWSER_PIDS_LIMIT:-8192}
     networks: [database, services, outside]
     restart: unless-stopped
     # The drain's 20 seconds, and the 60 that write-backs may take after it.

@@ -28,7 +28,7 @@ FROM vault-runtime AS vault-prebuilt
 COPY target/prebuilt/vault-svc target/prebuilt/borrowser /usr/local/bin/
 
 FROM runtime AS harness-runtime
-# Xvfb and xkb-data are for login windows; python3 and curl are for the steps of runs.
+# Xvfb and xkb-data are for --headed; python3 and curl are for the steps of runs.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       bubblewrap chromium curl fonts-dejavu-core fonts-liberation python3 tzdata xkb-data xvfb \

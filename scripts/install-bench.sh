@@ -5,4 +5,10 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/lib.sh
 
-apt_install borgbackup etcd-server restic time golang-github-lib-pq-dev "${GO_PACKAGES[@]}"
+need borgbackup has borg
+need etcd-server has etcd
+need restic has restic
+need time test -x /usr/bin/time
+need golang-github-lib-pq-dev test -d "$GO_LIBRARIES/github.com/lib/pq"
+need_go
+apt_install "${missing[@]}"

@@ -13,7 +13,8 @@ install_browser_use() {
 
 [[ -x .venv/bin/pip ]] || fail "run scripts/install-deps.sh first"
 
-apt_install "${GO_PACKAGES[@]}"
+need_go
+apt_install "${missing[@]}"
 if [[ ! -x .venv/bin/grpcurl ]]; then
     if has grpcurl; then ln -sf "$(command -v grpcurl)" .venv/bin/; else conda_install grpcurl; fi
 fi

@@ -6,10 +6,6 @@ cd "$(dirname "$0")/.."
 source scripts/lib.sh
 
 purpose=${1:-test}
-missing=()
-
-# need PACKAGE CHECK...: PACKAGE is missing unless CHECK succeeds.
-need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
 
 # Where the harness looks. A snap or another wrapper on PATH cannot run in its sandbox.
 has_chromium() {

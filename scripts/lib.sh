@@ -1,8 +1,12 @@
-# What the install scripts share. Source it from the repository's root.
+# What the scripts share. The functions that install must run in the repository's root.
 
 has() { command -v "$1" >/dev/null; }
 fail() { echo "error: $*" >&2; exit 1; }
 pip_install() { "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"; }
+
+# need PACKAGE CHECK...: adds PACKAGE to `missing` unless CHECK succeeds. Not every system has dpkg.
+missing=()
+need() { "${@:2}" >/dev/null 2>&1 || missing+=("$1"); }
 
 # apt_install PACKAGE...: installs those that are missing.
 apt_install() {
@@ -24,7 +28,8 @@ apt_install() {
 
 # conda_install PROGRAM [VERSION]: into .venv, for what Debian 12 lacks or has too old.
 conda_install() {
-    has micromamba || fail "put $* on PATH, or micromamba to install it with, then try again"
+    has micromamba || fail "$1 is missing. The tests need on PATH either micromamba, or grpcurl and" \
+        "kustomize (and Compose 2, where Docker runs). Install one or the other, then try again"
     echo "installing $1 into .venv" >&2
     rm -rf ".venv/tools/$1"
     micromamba create --quiet --yes --prefix "$PWD/.venv/tools/$1" --channel conda-forge "$1${2:+=$2}"
@@ -40,7 +45,17 @@ once() {
     echo "$2" >"$stamp"
 }
 
-GO_PACKAGES=(
-    golang-go golang-google-genproto-dev golang-google-grpc-dev golang-google-protobuf-dev
-    libprotobuf-dev protobuf-compiler protoc-gen-go protoc-gen-go-grpc
-)
+# The Go programs are built with no module download, from the libraries in this folder.
+GO_LIBRARIES=/usr/share/gocode/src
+
+need_go() {
+    local library
+    need golang-go has go
+    for library in genproto grpc protobuf; do
+        need "golang-google-$library-dev" test -d "$GO_LIBRARIES/google.golang.org/$library"
+    done
+    need protobuf-compiler has protoc
+    need libprotobuf-dev protoc --descriptor_set_out=/dev/null google/protobuf/duration.proto
+    need protoc-gen-go has protoc-gen-go
+    need protoc-gen-go-grpc has protoc-gen-go-grpc
+}

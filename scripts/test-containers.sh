@@ -5,8 +5,7 @@
 # Usage: test-containers.sh [PYTEST ARGUMENT]...
 set -euo pipefail
 cd "$(dirname "$0")/.."
-
-fail() { echo "error: $*" >&2; exit 1; }
+source scripts/lib.sh
 
 if ! docker info >/dev/null 2>&1; then
     [[ ${BORROWSER_REQUIRE_DOCKER:-} != 1 ]] || fail "the container suite needs a Docker engine"
@@ -24,11 +23,15 @@ use_debian() {
     export $selection
 }
 
-build_ours() {
-    local programs=${BORROWSER_TEST_BIN_DIR:-${CARGO_TARGET_DIR:-target}/debug} service log
-    mkdir -p target/prebuilt
+build_ours() (
+    programs=${BORROWSER_TEST_BIN_DIR:-${CARGO_TARGET_DIR:-target}/debug}
+    # Users deploy the checkout's target/prebuilt, and debug programs honour failpoints.
+    context=$(mktemp -d -t borrowser-images.XXXXXX)
+    trap 'rm -rf "$context"' EXIT
+    mkdir -p "$context/target/prebuilt"
+    cp --parents --preserve=mode .dockerignore deploy/compose/make-secrets "$context"
     for program in borrowser harness-svc vault-svc; do
-        strip -o "target/prebuilt/$program" "$programs/$program"
+        strip -o "$context/target/prebuilt/$program" "$programs/$program"
     done
     for service in vault harness; do
         echo "building borrowser-test/$service" >&2
@@ -36,11 +39,11 @@ build_ours() {
         log=$(docker build --network host --force-rm --file deploy/Dockerfile \
             ${BORROWSER_BASE_IMAGE:+--build-arg "BASE_IMAGE=$BORROWSER_BASE_IMAGE"} \
             --target "$service-prebuilt" --tag "borrowser-test/$service" \
-            --label borrowser-test . 2>&1) || fail "$(tail -n 30 <<<"$log")"
+            --label borrowser-test "$context" 2>&1) || fail "$(tail -n 30 <<<"$log")"
     done
     # The images of earlier programs.
     docker image prune --force --filter label=borrowser-test >/dev/null
-}
+)
 
 use_debian base
 build_ours &

@@ -3,8 +3,7 @@
 # in BORROWSER_TEST_POSTGRES_URL and BORROWSER_TEST_REDIS_URL. Both stop when it ends.
 # Usage: with-servers.sh CMD...
 set -euo pipefail
-
-fail() { echo "error: $*" >&2; exit 1; }
+source "$(dirname "$0")/lib.sh"
 
 (($# > 0)) || fail "usage: $0 CMD..."
 
@@ -12,7 +11,7 @@ fail() { echo "error: $*" >&2; exit 1; }
 postgres_bin=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1) || true
 [[ -z $postgres_bin ]] || PATH=$(dirname "$postgres_bin"):$PATH
 for program in initdb pg_ctl redis-server redis-cli; do
-    command -v "$program" >/dev/null || fail "$program is missing; run scripts/install-deps.sh"
+    has "$program" || fail "$program is missing; run scripts/install-deps.sh"
 done
 
 folder=$(mktemp -d -t borrowser-servers.XXXXXX)

@@ -80,6 +80,10 @@ def test_up_lends_a_sandboxed_browser_and_keeps_the_login(client):
         assert not container["HostConfig"]["Privileged"]
         status = run("docker", "exec", container["Id"], "cat", "/proc/1/status").ok().stdout
         assert re.search(r"^Uid:\s+[1-9].*^CapBnd:\s+0+$", status, re.MULTILINE | re.DOTALL)
+    limits = [
+        containers["harness"]["HostConfig"][key] for key in ("ShmSize", "Memory", "PidsLimit")
+    ]
+    assert limits == [10 << 30, 16 << 30, 8192]
     declared = services()
     assert {"collector", "jaeger"} < declared.keys()
     assert {p["host_ip"] for s in declared.values() for p in s.get("ports", [])} == {"127.0.0.1"}
@@ -95,6 +99,8 @@ def test_up_lends_a_sandboxed_browser_and_keeps_the_login(client):
 
     # Only the volumes are left, so the keys, the token and the versions must all be in them.
     compose("down")
+    # A backup leaves this one out.
+    run("docker", "volume", "rm", f"{os.environ['COMPOSE_PROJECT_NAME']}_redis-secrets").ok()
     compose("up", "--wait")
 
     assert in_cli("verify") == {"checked": 2, "damaged": []}

@@ -1,4 +1,4 @@
-"""The Kubernetes manifests, as kustomize builds them. No cluster runs them here."""
+"""The deployment's files and scripts. No cluster or Docker engine runs them here."""
 
 import copy
 import functools
@@ -12,9 +12,11 @@ import pytest
 import yaml
 from kubernetes_validate.utils import ValidationError, validate
 
+from testkit.cli import binary, clean_environment
 from testkit.process import run
 
-DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+REPOSITORY = Path(__file__).resolve().parents[2]
+DEPLOY = REPOSITORY / "deploy"
 OVERLAYS = ["istio", "linkerd"]
 # The first release with user namespaces on by default, and the newest that has schemas.
 VERSIONS = ["1.33", "1.37"]
@@ -82,7 +84,7 @@ def test_plain_tcp_is_allowed_only_under_a_mesh(service):
 
 
 def test_the_manuals_overlay_replaces_both_images(tmp_path):
-    manual = (DEPLOY.parent / "docs/deployment.md").read_text()
+    manual = (REPOSITORY / "docs/deployment.md").read_text()
     (text,) = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     shutil.copytree(DEPLOY / "kubernetes", tmp_path / "borrowser/deploy/kubernetes")
     overlay = tmp_path / "overlay"
@@ -92,3 +94,88 @@ def test_the_manuals_overlay_replaces_both_images(tmp_path):
     for service in ("vault", "harness"):
         (container,) = pod(overlay, service)["spec"]["containers"]
         assert container["image"] == f"registry.example/borrowser-{service}:1"
+
+
+def test_every_default_browser_can_fill_its_disk_limit():
+    def gibibytes(size):
+        return int(re.search(r"(\d+)(g|Gi)", size)[1])
+
+    usage = run(binary("harness-svc"), "--help", env=clean_environment()).ok().stdout
+    browsers, disk = (
+        re.search(rf"{flag} .*?\[default: (\w+)\]", usage, re.DOTALL)[1]
+        for flag in ("--max-browsers", "--sandbox-disk")
+    )
+    worst = (int(browsers) + 1) * gibibytes(disk)  # A login window may run beyond the limit.
+
+    service = yaml.safe_load((REPOSITORY / "docker-compose.yml").read_text())["services"]["harness"]
+    assert worst < gibibytes(service["shm_size"]) < gibibytes(service["mem_limit"])
+    spec = pod("base", "harness")["spec"]
+    (profiles,) = (each["emptyDir"] for each in spec["volumes"] if each["name"] == "profiles")
+    memory = spec["containers"][0]["resources"]["limits"]["memory"]
+    assert worst < gibibytes(profiles["sizeLimit"]) < gibibytes(memory)
+
+
+def test_restored_secrets_are_kept_and_follow_a_new_redis_password(tmp_path):
+    def make_secrets():
+        for service in ("harness", "postgres", "redis", "vault"):
+            (tmp_path / service).mkdir(exist_ok=True)
+        env = {"PATH": f"{binary('vault-svc').parent}:{os.environ['PATH']}"}
+        run(DEPLOY / "compose/make-secrets", "keys", tmp_path, env=env).ok()
+        return {str(path.relative_to(tmp_path)): path.read_text() for path in tmp_path.glob("*/*")}
+
+    before = make_secrets()
+    shutil.rmtree(tmp_path / "redis")
+    after = make_secrets()
+
+    assert after["vault/redis-url"] == f"redis://:{after['redis/password']}@redis\n"
+    changed = {name for name in after if after[name] != before[name]}
+    assert changed == {"redis/password", "redis/redis.conf", "vault/redis-url"}
+
+
+def stub(path, code=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{code}\n")
+    path.chmod(0o755)
+
+
+def test_the_container_suite_leaves_a_users_prebuilt_programs_alone(tmp_path):
+    for folder in ("scripts", "deploy"):
+        shutil.copytree(REPOSITORY / folder, tmp_path / folder)
+    shutil.copy(REPOSITORY / ".dockerignore", tmp_path)
+    (tmp_path / "integration").mkdir()
+    for program in ("scripts/install-deploy.sh", ".venv/bin/pytest"):
+        stub(tmp_path / program)
+    stub(tmp_path / "bin/strip", 'echo debug > "$2"')
+    show_context = 'for context; do :; done; cat "$context/target/prebuilt/vault-svc" >> built'
+    stub(tmp_path / "bin/docker", f'[ "$1" = build ] || exit 0; {show_context}')
+
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    run(tmp_path / "scripts/test-containers.sh", env=env).ok()
+
+    assert (tmp_path / "built").read_text() == "debug\ndebug\n"
+    assert not (tmp_path / "target").exists()
+
+
+def test_with_no_dpkg_only_what_is_absent_is_missing(tmp_path):
+    def in_shell(code):
+        script = f"source '{REPOSITORY}/scripts/lib.sh'; {code}"
+        return run(shutil.which("bash"), "-euc", script, env={"PATH": str(tmp_path)})
+
+    install_go = 'need_go; apt_install "${missing[@]}"'
+    for program in ("protoc", "protoc-gen-go", "protoc-gen-go-grpc"):
+        stub(tmp_path / program)
+    assert in_shell(install_go).stderr.endswith("try again: golang-go\n")
+    stub(tmp_path / "go")
+    in_shell(install_go).ok()
+
+    assert "either micromamba, or grpcurl and kustomize" in in_shell("conda_install grpcurl").stderr
+
+
+def test_git_ignores_the_secrets_that_the_manual_leaves_in_a_clone(tmp_path):
+    secrets = [".env", "admin.token", "harness.secret", "master.keys.backup", "state.json"]
+    shutil.copy(REPOSITORY / ".gitignore", tmp_path)
+    run("git", "init", "--quiet", tmp_path).ok()
+
+    ignored = run("git", "-C", tmp_path, "check-ignore", *secrets, "examples/state.json")
+
+    assert ignored.stdout.split() == secrets

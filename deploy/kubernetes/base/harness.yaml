@@ -80,7 +80,7 @@ spec:
           # Sandboxes do not bound their own memory, and lent profiles count too.
           resources:
             requests: { cpu: "2", memory: 4Gi }
-            limits: { memory: 8Gi }
+            limits: { memory: 16Gi }
           volumeMounts:
             - { name: secrets, mountPath: /run/secrets/borrowser, readOnly: true }
             - { name: tmp, mountPath: /tmp }
@@ -90,8 +90,9 @@ spec:
           secret: { secretName: harness, defaultMode: 0440 }
         - name: tmp
           emptyDir: { medium: Memory }
+        # 1 GiB for each of 8 browsers and a login window, and 1 to spare.
         - name: profiles
-          emptyDir: { medium: Memory }
+          emptyDir: { medium: Memory, sizeLimit: 10Gi }
 ---
 apiVersion: v1
 kind: ServiceAccount
