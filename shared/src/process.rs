@@ -14,6 +14,8 @@ use crate::{
 
 /// Runs a program's async body, and reports its error the way every command does.
 pub fn run(program: Program, body: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    tune_allocator();
     // A transfer that stalls holds a blocking thread, and each tenant may have dozens.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(4096).build();
@@ -32,6 +34,22 @@ pub fn run(program: Program, body: impl Future<Output = Result<ExitCode>>) -> Ex
         let _ = writeln!(io::stderr(), "error: {error}");
         ExitCode::FAILURE
     })
+}
+
+/// Transfers make and free buffers of up to a few MiB on many threads. By default glibc gives each
+/// thread a heap to hoard them in, and yet hands many back to the kernel and faults them in anew.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "mallopt has no safe wrapper")]
+fn tune_allocator() {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as i32);
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, cores),
+        (libc::M_MMAP_THRESHOLD, 4 << 20),
+        (libc::M_TRIM_THRESHOLD, 16 << 20),
+    ] {
+        // SAFETY: it takes no pointers, and no other thread runs yet.
+        unsafe { libc::mallopt(setting, value) };
+    }
 }
 
 /// Tells whoever started a server that it listens. Nobody may be reading.

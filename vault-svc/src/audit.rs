@@ -4,7 +4,9 @@ use borrowser_proto::{AuditEvent, ListAuditEventsRequest, ListAuditEventsRespons
 use borrowser_shared::{
     Result,
     auth::{Caller, Report},
-    clock, fail,
+    clock,
+    db::Write,
+    fail,
     ids::{DEFAULT_TENANT, Name, TenantId, Version},
     paging::Page,
 };
@@ -70,9 +72,13 @@ impl Event {
 
     /// Give a change's own transaction, so that neither commits without the other.
     pub async fn record(self, sql: impl AnyExecutor<'_>) -> Result<()> {
+        self.entry().run(sql).await
+    }
+
+    pub fn entry(self) -> Write {
         let tidy =
             |text: String| text.chars().filter(|c| !c.is_control()).take(1000).collect::<String>();
-        sqlx::query(
+        Write::new(
             "INSERT INTO audit (tenant_id, at, actor, token_id, action, session, version, denied, detail)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
         )
@@ -85,9 +91,6 @@ impl Event {
         .bind(self.version)
         .bind(i64::from(self.denied))
         .bind(tidy(self.detail))
-        .execute(sql)
-        .await?;
-        Ok(())
     }
 }
 

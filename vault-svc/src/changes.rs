@@ -11,7 +11,7 @@ use borrowser_shared::{
     Result,
     auth::Caller,
     clock,
-    db::{Row, Transaction},
+    db::{Row, Write},
     fail,
     grpc::{KEEP_ALIVE, Outbox},
     ids::{Name, Version},
@@ -35,24 +35,21 @@ pub enum Change {
     Removal,
 }
 
-/// Call this with the session's row locked, and [`crate::lock::Turns::announce_change`] after
+/// Run this with the session's row locked, and call [`crate::lock::Turns::announce_change`] after
 /// the commit.
-pub async fn record(tx: &mut Transaction, session: &Session, change: Change) -> Result<()> {
-    sqlx::query(
+pub fn entry(session: &Session, change: Change) -> Write {
+    Write::new(
         "INSERT INTO changes (tenant_id, session_id, name, status, active_version, removed, at, policy_only)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
     )
-    .bind(&session.tenant)
-    .bind(&session.id)
-    .bind(&session.name)
+    .bind(session.tenant.clone())
+    .bind(session.id.clone())
+    .bind(session.name.clone())
     .bind(session.status as i64)
     .bind(session.active)
     .bind(i64::from(change == Change::Removal))
     .bind(clock::now())
     .bind(i64::from(change == Change::Policy))
-    .execute(&mut **tx)
-    .await?;
-    Ok(())
 }
 
 impl Vault {

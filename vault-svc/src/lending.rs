@@ -209,7 +209,7 @@ impl Vault {
             session.status = SessionStatus::Stale;
             let mark = sqlx::query("UPDATE sessions SET status = $2 WHERE id = $1");
             mark.bind(&session.id).bind(session.status as i64).execute(&mut *tx).await?;
-            changes::record(&mut tx, &session, Change::State).await?;
+            changes::entry(&session, Change::State).run(&mut *tx).await?;
             let event = Event::new(grant.borrower, "stale").on(&session.name, grant.version);
             event.detail(grant.borrow.as_str()).record(&mut *tx).await?;
         }

@@ -1,14 +1,17 @@
 //! Turns for a fleet: the key family `browser_session:<id>`, changed only by `turns.lua`.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use borrowser_shared::{Error, Result, clock, error, ids::SessionId};
+use borrowser_shared::{Error, Result, clock, error, ids::SessionId, sync::lock};
 use redis::{
     IntoConnectionInfo, Msg, ProtocolVersion, PushInfo, RedisError, Script,
     aio::{ConnectionManager, ConnectionManagerConfig},
 };
-use tokio::sync::Notify;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{sync::Notify, task::JoinSet};
 use tracing::Instrument;
 
 use super::{
@@ -21,11 +24,15 @@ const CHANGE_CHANNEL: &str = "borrowser:change";
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct InRedis {
-    connection: ConnectionManager,
+    server: Arc<Server>,
     script: Script,
     to_announce: Arc<Notify>,
-    _announcer: AbortOnDropHandle<()>,
+    _tasks: JoinSet<()>,
 }
+
+/// The connection in use. The client replaces one that breaks, but not one that has gone silent
+/// or whose server has become a replica, as after a failover.
+struct Server(Mutex<ConnectionManager>);
 
 impl InRedis {
     pub async fn connect(url: &str, signals: Arc<Signals>) -> Result<Self> {
@@ -35,28 +42,12 @@ impl InRedis {
         // RESP3 carries commands and subscriptions on one connection.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let client = redis::Client::open(info.set_redis_settings(settings)).map_err(unavailable)?;
-        let config = ConnectionManagerConfig::new()
-            .set_connection_timeout(Some(TIMEOUT))
-            .set_response_timeout(Some(TIMEOUT))
-            .set_number_of_retries(2)
-            .set_automatic_resubscription()
-            .set_push_sender(move |push: PushInfo| {
-                match Msg::from_push_info(push) {
-                    Some(message) if message.get_channel_name() == WAKE_CHANNEL => {
-                        signals.wake(&String::from_utf8_lossy(message.get_payload_bytes()));
-                    }
-                    _ => signals.changed(),
-                }
-                Ok::<_, Infallible>(())
-            });
-        let mut connection =
-            ConnectionManager::new_with_config(client, config).await.map_err(unavailable)?;
-        connection.subscribe(&[WAKE_CHANNEL, CHANGE_CHANNEL]).await.map_err(unavailable)?;
-
-        let to_announce = Arc::<Notify>::default();
-        let announcer = tokio::spawn(announce(connection.clone(), to_announce.clone()));
+        let server = Arc::new(Server(Mutex::new(dial(client.clone(), signals.clone()).await?)));
+        let (to_announce, mut tasks) = (Arc::<Notify>::default(), JoinSet::new());
+        tasks.spawn(server.clone().announce(to_announce.clone()));
+        tasks.spawn(server.clone().keep_usable(client, signals));
         let script = Script::new(include_str!("turns.lua"));
-        Ok(Self { connection, script, to_announce, _announcer: AbortOnDropHandle::new(announcer) })
+        Ok(Self { server, script, to_announce, _tasks: tasks })
     }
 
     pub async fn take(
@@ -88,7 +79,7 @@ impl InRedis {
     }
 
     pub async fn ping(&self) -> Result<()> {
-        redis::cmd("PING").exec_async(&mut self.connection.clone()).await.map_err(unavailable)
+        probe(self.server.connection()).await
     }
 
     pub fn announce_change(&self) {
@@ -103,28 +94,81 @@ impl InRedis {
         ttl: Duration,
         ticket: Ticket,
     ) -> Result<(bool, i64, u32, u64)> {
-        let key = format!("browser_session:{session}");
-        let mut call = self.script.prepare_invoke();
-        call.key(&key).key(format!("{key}:queue")).key(format!("{key}:deadlines"));
+        let mut call = self.script.key(&keys(session.as_str()));
         call.arg(action).arg(owner).arg(clock::millis(ttl)).arg(ticket.0).arg(WAKE_CHANNEL);
         let span =
             tracing::info_span!("EVALSHA", otel.kind = "client", db.system.name = "redis", action);
-        call.invoke_async(&mut self.connection.clone()).instrument(span).await.map_err(unavailable)
+        call.invoke_async(&mut self.server.connection()).instrument(span).await.map_err(unavailable)
     }
 }
 
-/// Publishes off the commit's path, so that a slow Redis never delays a commit.
-async fn announce(mut connection: ConnectionManager, due: Arc<Notify>) {
-    loop {
-        due.notified().await;
-        if let Err(error) =
-            redis::cmd("PUBLISH").arg(CHANGE_CHANNEL).arg("").exec_async(&mut connection).await
-        {
-            tracing::debug!(%error, "other replicas will find a change by themselves");
+impl Server {
+    fn connection(&self) -> ConnectionManager {
+        lock(&self.0).clone()
+    }
+
+    async fn keep_usable(self: Arc<Self>, client: redis::Client, signals: Arc<Signals>) {
+        loop {
+            tokio::time::sleep(TIMEOUT).await;
+            if probe(self.connection()).await.is_err()
+                && let Ok(fresh) = dial(client.clone(), signals.clone()).await
+            {
+                *lock(&self.0) = fresh;
+            }
+        }
+    }
+
+    /// Publishes off the commit's path, so that a slow Redis never delays a commit.
+    async fn announce(self: Arc<Self>, due: Arc<Notify>) {
+        let mut publish = redis::cmd("PUBLISH");
+        publish.arg(CHANGE_CHANNEL).arg("");
+        loop {
+            due.notified().await;
+            if let Err(error) = publish.exec_async(&mut self.connection()).await {
+                tracing::debug!(%error, "other replicas will find a change by themselves");
+            }
         }
     }
 }
 
+async fn dial(client: redis::Client, signals: Arc<Signals>) -> Result<ConnectionManager> {
+    let config = ConnectionManagerConfig::new()
+        .set_connection_timeout(Some(TIMEOUT))
+        .set_response_timeout(Some(TIMEOUT))
+        .set_number_of_retries(2)
+        .set_automatic_resubscription()
+        .set_push_sender(move |push: PushInfo| {
+            match Msg::from_push_info(push) {
+                Some(message) if message.get_channel_name() == WAKE_CHANNEL => {
+                    signals.wake(&String::from_utf8_lossy(message.get_payload_bytes()));
+                }
+                _ => signals.changed(),
+            }
+            Ok::<_, Infallible>(())
+        });
+    let mut connection =
+        ConnectionManager::new_with_config(client, config).await.map_err(unavailable)?;
+    connection.subscribe(&[WAKE_CHANNEL, CHANGE_CHANNEL]).await.map_err(unavailable)?;
+    probe(connection.clone()).await?;
+    Ok(connection)
+}
+
+/// A write to keys that never exist. A replica or a cluster refuses it, and would answer a ping.
+async fn probe(mut connection: ConnectionManager) -> Result<()> {
+    redis::cmd("DEL").arg(&keys("probe")).exec_async(&mut connection).await.map_err(unavailable)
+}
+
+fn keys(session: &str) -> [String; 3] {
+    ["", ":queue", ":deadlines"].map(|suffix| format!("browser_session:{session}{suffix}"))
+}
+
 fn unavailable(cause: RedisError) -> Error {
-    error!(Unavailable, "Redis did not answer ({cause}); check that it is up")
+    match cause.code() {
+        None => error!(Unavailable, "Redis did not answer ({cause}); check that it is up"),
+        Some(_) => error!(
+            Unavailable,
+            "Redis refused ({cause}); use a primary that is not in cluster mode, as a user with \
+             the keys browser_session:* and the channels borrowser:*"
+        ),
+    }
 }

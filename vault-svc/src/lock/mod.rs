@@ -44,11 +44,13 @@ impl Lease {
         })
     }
 
+    pub fn holds(&self, session: &Session) -> bool {
+        session.generation == self.generation && session.holder_digest.as_ref() == Some(&self.owner)
+    }
+
     /// The fence.
     pub fn check(&self, session: &Session) -> Result<()> {
-        if session.generation == self.generation
-            && session.holder_digest.as_ref() == Some(&self.owner)
-        {
+        if self.holds(session) {
             return Ok(());
         }
         metrics::LOCK_LOSSES.add(1, &[]);

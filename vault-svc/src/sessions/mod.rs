@@ -8,7 +8,7 @@ use borrowser_shared::{
     Reason, Result,
     auth::Caller,
     clock,
-    db::Transaction,
+    db::{Transaction, Write},
     error, fail,
     ids::{Name, RequestId, SessionId, TenantId, Version},
     paging::Page,
@@ -84,7 +84,7 @@ impl Vault {
             };
         };
         self.change_policy(&mut tx, &mut session, change).await?;
-        changes::record(&mut tx, &session, Change::State).await?;
+        changes::entry(&session, Change::State).run(&mut *tx).await?;
         let event = Event::new(caller, "create").on(&session.name, Version::NONE);
         event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
         tx.commit().await?;
@@ -176,8 +176,8 @@ impl Vault {
         let mut tx = self.db.begin().await?;
         let mut session = Session::lock(&mut tx, &id).await?;
         self.change_policy(&mut tx, &mut session, change).await?;
-        versions::retire_old(&mut tx, &session).await?;
-        changes::record(&mut tx, &session, Change::Policy).await?;
+        Write::run_all(&mut tx, Vec::from_iter(versions::retirement(&session))).await?;
+        changes::entry(&session, Change::Policy).run(&mut *tx).await?;
         let event = Event::new(caller, "set").on(&session.name, Version::NONE);
         event.detail(policy::describe(&session.policy)).record(&mut *tx).await?;
         tx.commit().await?;
@@ -193,7 +193,7 @@ impl Vault {
         // The data key goes with the row, so the chunks are already unreadable.
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(&id).execute(&mut *tx).await?;
         store::loosen_all(&mut tx, &id).await?;
-        changes::record(&mut tx, &session, Change::Removal).await?;
+        changes::entry(&session, Change::Removal).run(&mut *tx).await?;
         Event::new(caller, "remove").on(&session.name, session.active).record(&mut *tx).await?;
         tx.commit().await?;
 

@@ -28,7 +28,7 @@ pub struct Session {
     pub generation: Generation,
     pub holder_digest: Option<String>,
     pub holder: Option<Holder>,
-    format: i32,
+    pub format: i32,
     last_check: Option<Check>,
     created_at: Millis,
     last_used_at: Option<Millis>,

@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use borrowser_shared::{
     Result, clock,
-    db::{Db, Transaction, placeholders},
+    db::{Db, Transaction, Write, placeholders},
     fail,
     ids::SessionId,
 };
@@ -20,20 +20,32 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// How long staged chunks outlast the upload's last write.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(3600);
 
+/// Enough to keep the cores busy while the database writes, and half of its connections.
+pub const BATCHES_MAX: usize = 8;
+
 /// Turns for the batches of all transfers, which so leave memory, threads and connections for
-/// heartbeats and small calls. A turn spans waits for the database, and none for a peer.
-pub struct Batches(Arc<Semaphore>);
+/// heartbeats and small calls.
+pub struct Batches {
+    turns: Arc<Semaphore>,
+    cores: Semaphore,
+}
 
 impl Default for Batches {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self(Arc::new(Semaphore::new((cores * 2).clamp(4, 8))))
+        Self { turns: Arc::new(Semaphore::new(BATCHES_MAX)), cores: Semaphore::new(cores + 1) }
     }
 }
 
 impl Batches {
+    /// A turn spans waits for the database, and none for a peer.
     pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.0.clone().acquire_owned().await.ok()
+        self.turns.clone().acquire_owned().await.ok()
+    }
+
+    pub async fn on_a_core<T>(&self, work: impl Future<Output = T>) -> T {
+        let _core = self.cores.acquire().await;
+        work.await
     }
 }
 
@@ -42,23 +54,15 @@ pub struct SealedChunk {
     pub sealed: Vec<u8>,
 }
 
-pub async fn insert(
-    tx: &mut Transaction,
-    session: &SessionId,
-    chunks: Vec<SealedChunk>,
-) -> Result<()> {
-    if chunks.is_empty() {
-        return Ok(());
-    }
+/// `None` if there are no chunks.
+pub fn insertion(session: &SessionId, chunks: Vec<SealedChunk>) -> Option<Write> {
     let rows: Vec<_> =
         (0..chunks.len()).map(|row| format!("($1, {})", placeholders(2 + 2 * row, 2))).collect();
-    let query =
-        sqlx::query(AssertSqlSafe(format!("INSERT INTO chunks VALUES {}", rows.join(", "))))
-            .bind(session);
-    let query =
-        chunks.into_iter().fold(query, |query, chunk| query.bind(chunk.id).bind(chunk.sealed));
-    query.execute(&mut **tx).await?;
-    Ok(())
+    let insert =
+        Write::new(format!("INSERT INTO chunks VALUES {}", rows.join(", "))).bind(session.clone());
+    (!rows.is_empty()).then(|| {
+        chunks.into_iter().fold(insert, |insert, chunk| insert.bind(chunk.id).bind(chunk.sealed))
+    })
 }
 
 pub async fn fetch(db: &Db, session: &SessionId, ids: Vec<i64>) -> Result<HashMap<i64, Vec<u8>>> {
@@ -116,7 +120,9 @@ impl Claim {
     /// Stores a batch, unless the claim is being swept.
     pub async fn stage(&self, db: &Db, chunks: Vec<SealedChunk>) -> Result<()> {
         let mut tx = db.begin().await?;
-        insert(&mut tx, &self.session, chunks).await?;
+        if let Some(insert) = insertion(&self.session, chunks) {
+            insert.run(&mut *tx).await?;
+        }
         let extend = sqlx::query("UPDATE loose_chunks SET expires_at = $3 WHERE session_id = $1 AND first_id = $2 AND expires_at > 0")
             .bind(&self.session)
             .bind(self.ids.start())

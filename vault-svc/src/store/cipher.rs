@@ -21,6 +21,15 @@ pub struct Cipher {
     hashing: Key,
 }
 
+/// The compressor's tables, which cost more to set up than a small chunk does to compress.
+pub struct Packer(zstd::bulk::Compressor<'static>);
+
+impl Packer {
+    pub fn new() -> Result<Self> {
+        Ok(Self(zstd::bulk::Compressor::new(ZSTD_LEVEL)?))
+    }
+}
+
 impl Cipher {
     pub fn new(tenant: &TenantId, session: &SessionId, name: &Name, data_key: &Key) -> Self {
         Self {
@@ -36,8 +45,8 @@ impl Cipher {
         blake3::keyed_hash(self.hashing.expose(), content).as_bytes()[..DIGEST_BYTES].to_vec()
     }
 
-    pub fn seal_chunk(&self, id: i64, content: &[u8]) -> Result<Vec<u8>> {
-        self.sealing.seal(&self.place("chunk", id), zstd::bulk::compress(content, ZSTD_LEVEL)?)
+    pub fn seal_chunk(&self, packer: &mut Packer, id: i64, content: &[u8]) -> Result<Vec<u8>> {
+        self.sealing.seal(&self.place("chunk", id), packer.0.compress(content)?)
     }
 
     pub fn open_chunk(&self, chunk: &Chunk, sealed: Vec<u8>) -> Result<Vec<u8>> {

@@ -99,5 +99,7 @@ async fn open_batch(vault: Vault, cipher: Arc<Cipher>, batch: Vec<Chunk>) -> Res
     }
     let open =
         move |chunk: &Chunk| cipher.open_chunk(chunk, sealed[&chunk.id].clone()).map(Bytes::from);
-    vault.budget.run(size_of(&batch) as usize * 2, move || batch.iter().map(open).collect()).await
+    let opening =
+        vault.budget.run(size_of(&batch) as usize * 2, move || batch.iter().map(open).collect());
+    vault.batches.on_a_core(opening).await
 }

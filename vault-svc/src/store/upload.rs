@@ -9,7 +9,7 @@ use std::{
 use borrowser_proto::{CookieSummary, FileHeader};
 use borrowser_shared::{
     Result,
-    db::Transaction,
+    db::{Transaction, Write},
     error, fail, failpoint,
     secret::random_bytes,
     snapshot::{self, Meter, Part},
@@ -20,7 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Cipher,
-    chunks::{self, BATCH_BYTES, BATCH_CHUNKS_MAX, Claim, SealedChunk},
+    chunks::{self, BATCH_BYTES, BATCH_CHUNKS_MAX, BATCHES_MAX, Claim, SealedChunk},
+    cipher::Packer,
     manifest::{self, Chunk, Entry, Manifest},
 };
 use crate::{Vault, janitor};
@@ -29,7 +30,7 @@ use crate::{Vault, janitor};
 const CHUNK_BYTES_MIN: usize = 16 << 10;
 const CHUNK_BYTES_AVERAGE: usize = 64 << 10;
 const CHUNK_BYTES_MAX: usize = 256 << 10;
-const BATCHES_IN_FLIGHT: usize = 3;
+
 const IDS_PER_UPLOAD: i64 = 1 << 24;
 
 pub struct Upload {
@@ -194,6 +195,10 @@ impl Upload {
         let current = current
             .ok_or_else(|| error!(MalformedState, "an entry has more data than its header says"))?;
         current.remaining -= data.len() as u64;
+        // Each new buffer starts with a copy of what is not cut yet, so make few.
+        if self.buffer.capacity() - self.buffer.len() < data.len() {
+            self.buffer.reserve(data.len() + BATCH_BYTES.min(current.remaining as usize));
+        }
         self.buffer.extend_from_slice(data);
         Ok(())
     }
@@ -247,18 +252,18 @@ impl Upload {
             self.registered = true;
             failpoint::reached("upload.after_claim");
         }
-        if self.in_flight.len() == BATCHES_IN_FLIGHT
+        if self.in_flight.len() == BATCHES_MAX
             && let Some(oldest) = self.in_flight.pop_front()
         {
             self.stored.extend(oldest.await??);
         }
         let turn = self.vault.batches.turn().await;
-        let (sealing, claim, db) = (self.seal_batch(), self.claim.clone(), self.vault.db.clone());
+        let (sealing, claim, vault) = (self.seal_batch(), self.claim.clone(), self.vault.clone());
         self.in_flight.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
             let _turn = turn;
-            let (stored, new) = sealing.await?;
+            let (stored, new) = vault.batches.on_a_core(sealing).await?;
             if !new.is_empty() {
-                claim.stage(&db, new).await?;
+                claim.stage(&vault.db, new).await?;
                 failpoint::reached("upload.after_batch");
             }
             Ok(stored)
@@ -278,14 +283,14 @@ impl Upload {
 
 impl Sealer {
     fn seal(&self, first_id: i64, batch: &[Bytes]) -> Result<(Vec<Stored>, Vec<SealedChunk>)> {
-        let (mut stored, mut new) = (Vec::new(), Vec::new());
+        let (mut stored, mut new, mut packer) = (Vec::new(), Vec::new(), Packer::new()?);
         for (id, content) in (first_id..).zip(batch) {
             let digest = self.cipher.digest(content);
             if let Some(chunk) = self.base_chunks.get(&digest) {
                 stored.push(Stored { chunk: chunk.clone(), added_bytes: 0 });
                 continue;
             }
-            let sealed = self.cipher.seal_chunk(id, content)?;
+            let sealed = self.cipher.seal_chunk(&mut packer, id, content)?;
             let chunk = Chunk { id, size: content.len() as u32, digest };
             stored.push(Stored { chunk, added_bytes: sealed.len() as u64 });
             new.push(SealedChunk { id, sealed });
@@ -304,19 +309,19 @@ impl Staged {
         self.manifest.chunks().filter_map(|chunk| self.added.get(&chunk.id)).sum()
     }
 
-    /// Makes the stored chunks exactly those that the manifest names.
-    pub async fn settle(&mut self, tx: &mut Transaction) -> Result<()> {
-        let session = &self.cipher.session;
-        chunks::insert(tx, session, std::mem::take(&mut self.last_batch)).await?;
+    /// With the write that it returns, makes the stored chunks exactly those that the manifest names.
+    pub async fn settle(&mut self, tx: &mut Transaction) -> Result<Option<Write>> {
         let mut unnamed: HashSet<_> = self.added.keys().copied().collect();
         for chunk in self.manifest.chunks() {
             unnamed.remove(&chunk.id);
         }
+        self.last_batch.retain(|chunk| !unnamed.remove(&chunk.id));
+        let session = &self.cipher.session;
         chunks::delete(tx, session, &Vec::from_iter(unnamed)).await?;
-        match &self.claim {
-            Some(claim) => claim.settle(tx).await,
-            None => Ok(()),
+        if let Some(claim) = &self.claim {
+            claim.settle(tx).await?;
         }
+        Ok(chunks::insertion(session, std::mem::take(&mut self.last_batch)))
     }
 }
 

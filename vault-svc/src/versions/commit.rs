@@ -9,6 +9,7 @@ use borrowser_shared::{
     snapshot::Part,
 };
 use futures::{Stream, TryStreamExt};
+use sqlx::Row;
 
 use super::{Origin, Publication, Target};
 use crate::{
@@ -18,6 +19,12 @@ use crate::{
     store::{Manifest, Staged, Upload},
 };
 
+/// One statement, so that the active version cannot be replaced and pruned in between.
+const WITH_BASE: &str = "SELECT *,
+    (SELECT manifest FROM versions WHERE session_id = $1 AND number = active_version) AS manifest,
+    (SELECT max_bytes FROM tenants WHERE tenants.id = tenant_id) AS max_bytes
+    FROM sessions WHERE id = $1";
+
 impl Vault {
     pub(crate) async fn commit(
         &self,
@@ -26,22 +33,28 @@ impl Vault {
         parts: impl Stream<Item = Result<Part>>,
     ) -> Result<proto::Version> {
         let chromium_major = header.chromium_major;
-        let (session, publication) = self.authorise_commit(caller, header).await?;
-        // Checked again in the transaction; this saves a doomed upload.
-        if let Some(first) = publication.check(self.db.read(), &session).await? {
+        let lease = Lease::parse(header.lease.clone().unwrap_or_default())?;
+        let row =
+            sqlx::query(WITH_BASE).bind(&lease.session).fetch_optional(self.db.read()).await?;
+        let row = row.ok_or_else(sessions::removed)?;
+        let (session, has_quota) =
+            (Session::from_row(&row)?, row.try_get::<i64, _>("max_bytes")? > 0);
+        let is_current = lease.holds(&session) && session.active == header.base_version.into();
+        let publication = self.authorise_commit(caller, &session, lease, header).await?;
+        // Checked again in the transaction; this saves an upload that is doomed or a repeat.
+        if (!is_current || session.latest != session.active)
+            && let Some(first) = publication.check(self.db.read(), &session).await?
+        {
             return Ok(first);
         }
-        let base = match self.open_version(&session, publication.base).await {
-            Ok(base) => base.manifest,
-            Err(_) if publication.base == Version::NONE => Manifest::default(),
-            // It may have been replaced and pruned just now, which is a conflict.
-            Err(error) => {
-                let session = Session::by_id(self.db.read(), &session.id).await?;
-                return publication.check(self.db.read(), &session).await?.ok_or(error);
-            }
+        let cipher = self.cipher(&session)?;
+        let base = match session.active {
+            Version::NONE => Manifest::default(),
+            active => self.manifest_in(&row, &cipher, active).await?,
         };
+        drop(row);
 
-        let mut upload = Upload::new(self, self.cipher(&session)?, base);
+        let mut upload = Upload::new(self, cipher, base);
         let committed = async {
             let mut parts = std::pin::pin!(parts);
             while let Some(part) = parts.try_next().await? {
@@ -50,7 +63,7 @@ impl Vault {
             let mut staged = upload.finish().await?;
             staged.manifest.chromium_major = chromium_major;
             // A borrow's write-back may hold the only live token, so it is never refused for room.
-            if caller.role != Role::Harness {
+            if has_quota && caller.role != Role::Harness {
                 self.check_quota(&session.tenant, staged.added_bytes()).await?;
             }
             Ok(self.publish(&publication, staged).await?.1)
@@ -63,11 +76,11 @@ impl Vault {
     async fn authorise_commit(
         &self,
         caller: &Caller,
+        session: &Session,
+        lease: Lease,
         header: CommitHeader,
-    ) -> Result<(Session, Publication)> {
+    ) -> Result<Publication> {
         let check = header.check();
-        let lease = Lease::parse(header.lease.unwrap_or_default())?;
-        let session = Session::by_id(self.db.read(), &lease.session).await?;
         let (actor, borrow, purpose) = if caller.role == Role::Harness {
             let grant = self.grant_of(header.grant.into()).await?;
             if grant.session.id != lease.session
@@ -82,14 +95,13 @@ impl Vault {
         } else {
             return Err(sessions::removed());
         };
-        let publication = Publication {
+        Ok(Publication {
             target: Target::Existing(session.id.clone()),
             base: header.base_version.into(),
             request: RequestId::parse(&header.request_id)?,
             actor,
             origin: Origin::Holder { lease, borrow, purpose, check },
-        };
-        Ok((session, publication))
+        })
     }
 
     pub(crate) async fn rollback(

@@ -9,7 +9,7 @@ use borrowser_shared::{
     Error, Result,
     auth::Caller,
     clock,
-    db::{Row, Transaction},
+    db::{Row, Transaction, Write},
     error,
     ids::Version,
     paging::Page,
@@ -60,11 +60,13 @@ impl Vault {
         .await?
         .ok_or_else(|| not_found(session, number))?;
         let (version, cipher) = (from_row(&row)?, self.cipher(session)?);
+        Ok(Opened { version, manifest: self.manifest_in(&row, &cipher, number).await?, cipher })
+    }
+
+    async fn manifest_in(&self, row: &Row, cipher: &Cipher, number: Version) -> Result<Manifest> {
         let sealed: Vec<u8> = row.try_get::<Option<_>, _>("manifest")?.unwrap_or_default();
-        let bytes = sealed.len() * 4;
-        let open =
-            move || Ok(Opened { version, manifest: cipher.open_manifest(number, sealed)?, cipher });
-        self.budget.run(bytes, open).await
+        let cipher = cipher.clone();
+        self.budget.run(sealed.len() * 4, move || cipher.open_manifest(number, sealed)).await
     }
 
     pub(crate) async fn list_versions(
@@ -87,26 +89,17 @@ impl Vault {
     }
 }
 
-/// Takes the versions beyond `keep` out of the history. The session's row must be locked.
-/// Returns whether there were any.
-pub async fn retire_old(tx: &mut Transaction, session: &Session) -> Result<bool> {
+/// Takes the versions beyond `keep` out of the history, if there can be any. The session's row
+/// must be locked.
+pub fn retirement(session: &Session) -> Option<Write> {
     let last_to_go =
         Version::from(session.latest.get().saturating_sub(session.policy.keep.max(1).into()));
-    if last_to_go == Version::NONE {
-        return Ok(false);
-    }
-    let retire = sqlx::query(
+    let retire = Write::new(
         "UPDATE versions SET state = 'retired' WHERE state = 'kept' AND session_id = $1 AND number <= $2
          AND number <> $3",
     );
-    Ok(retire
-        .bind(&session.id)
-        .bind(last_to_go)
-        .bind(session.active)
-        .execute(&mut **tx)
-        .await?
-        .rows_affected()
-        > 0)
+    (last_to_go != Version::NONE)
+        .then(|| retire.bind(session.id.clone()).bind(last_to_go).bind(session.active))
 }
 
 pub async fn check_kept(tx: &mut Transaction, session: &Session, number: Version) -> Result<()> {

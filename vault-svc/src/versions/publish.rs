@@ -5,13 +5,13 @@ use borrowser_proto::{
 };
 use borrowser_shared::{
     Result, clock,
-    db::{Transaction, placeholders},
+    db::{Transaction, Write, placeholders},
     error, failpoint,
     ids::{BorrowId, RequestId, RunId, SessionId, Version},
 };
 use sqlx::{AnyExecutor, AssertSqlSafe};
 
-use super::{COLUMNS, check_kept, from_row, retire_old};
+use super::{COLUMNS, check_kept, from_row, retirement};
 use crate::{
     Vault,
     audit::{Actor, Event},
@@ -19,14 +19,9 @@ use crate::{
     lock::Lease,
     metrics,
     sessions::{self, Draft, Session, policy},
-    store::Staged,
+    store::{Manifest, Staged},
     upkeep,
 };
-
-const MOVE_POINTER: &str = "UPDATE sessions SET stored_bytes = stored_bytes + $2,
-    active_version = $3, format = $4, status = $5 WHERE id = $1 RETURNING *";
-const SET_ASIDE: &str = "UPDATE sessions SET stored_bytes = stored_bytes + $2,
-    last_inactive_version = $3 WHERE id = $1 RETURNING *";
 
 pub enum Target {
     Existing(SessionId),
@@ -116,6 +111,42 @@ impl Publication {
             Origin::Holder { .. } => (VersionSource::WriteBack, "write_back"),
         }
     }
+
+    /// What is known of the version before it has a number.
+    fn describe(&self, manifest: &Manifest) -> proto::Version {
+        let mut version = proto::Version {
+            format: manifest.format().into(),
+            source: self.source().0.into(),
+            created_by: self.actor.name.clone(),
+            create_time: Some(clock::timestamp(clock::now())),
+            size_bytes: manifest.size(),
+            check: self.checked().into(),
+            ..proto::Version::default()
+        };
+        match &self.origin {
+            Origin::Rollback(copied) => version.copy_of = copied.get(),
+            Origin::Holder { borrow: Some((borrow, run)), .. } => {
+                version.borrow_id = borrow.to_string();
+                version.run_id = run.as_ref().map(RunId::to_string).unwrap_or_default();
+            }
+            Origin::Import(_) | Origin::Holder { borrow: None, .. } => {}
+        }
+        version
+    }
+
+    fn event(&self, session: &Session, version: &proto::Version) -> Event {
+        let detail = match &self.origin {
+            Origin::Import(Some(_)) => policy::describe(&session.policy),
+            Origin::Rollback(copied) => format!("copy of version {copied}"),
+            _ if self.checked() == CheckResult::Failed => {
+                format!("{} failed its check", version.borrow_id)
+            }
+            _ => version.borrow_id.clone(),
+        };
+        Event::new(self.actor.clone(), self.source().1)
+            .on(&session.name, session.latest)
+            .detail(detail)
+    }
 }
 
 impl Vault {
@@ -139,74 +170,44 @@ impl Vault {
         if number != expected {
             sealed = self.seal_manifest(&staged, number).await?;
         }
-        let (mut borrow_id, mut run_id, mut copy_of) = (String::new(), "", Version::NONE);
+        let mut writes = Vec::from_iter(staged.settle(&mut tx).await?);
         match &publication.origin {
             Origin::Import(Some(change)) => {
                 self.change_policy(&mut tx, &mut session, change).await?
             }
-            Origin::Rollback(copied) => {
-                check_kept(&mut tx, &session, *copied).await?;
-                copy_of = *copied;
-            }
-            Origin::Holder { borrow: Some((borrow, run)), .. } => {
+            Origin::Rollback(copied) => check_kept(&mut tx, &session, *copied).await?,
+            Origin::Holder { borrow: Some((borrow, _)), .. } => {
                 let note =
-                    sqlx::query("UPDATE pins SET stored_version = $2, version = $3 WHERE id = $1");
-                note.bind(borrow)
-                    .bind(number)
-                    .bind(status.map_or(session.active, |_| number))
-                    .execute(&mut *tx)
-                    .await?;
-                (borrow_id, run_id) = (borrow.to_string(), run.as_ref().map_or("", RunId::as_str));
+                    Write::new("UPDATE pins SET stored_version = $2, version = $3 WHERE id = $1");
+                writes.push(
+                    note.bind(borrow.clone())
+                        .bind(number)
+                        .bind(status.map_or(session.active, |_| number)),
+                );
             }
             Origin::Import(None) | Origin::Holder { borrow: None, .. } => {}
         }
-        staged.settle(&mut tx).await?;
-
-        let ((source, action), format) = (publication.source(), staged.manifest.format() as i64);
-        let chunk_bytes = staged.added_bytes() as i64;
-        let insert = format!(
-            "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state)
-             VALUES ({}, 'kept') RETURNING {COLUMNS}",
-            placeholders(1, 15)
-        );
-        let inserted = sqlx::query(AssertSqlSafe(insert))
-            .bind(number)
-            .bind(format)
-            .bind(source as i64)
-            .bind(&publication.actor.name)
-            .bind(clock::now())
-            .bind(&borrow_id)
-            .bind(run_id)
-            .bind(copy_of)
-            .bind(staged.manifest.size() as i64)
-            .bind(chunk_bytes + sealed.len() as i64)
-            .bind(publication.checked() as i64)
-            .bind(i64::from(status.is_none()))
-            .bind(&session.id)
-            .bind(&publication.request)
-            .bind(sealed);
-        let version = from_row(&inserted.fetch_one(&mut *tx).await?)?;
-        let update = |sql| sqlx::query(sql).bind(&session.id).bind(chunk_bytes).bind(number);
-        let moved = match status {
-            Some(status) => update(MOVE_POINTER).bind(format).bind(status as i64),
-            None => update(SET_ASIDE),
+        let version = proto::Version {
+            number: number.get(),
+            set_aside: status.is_none(),
+            added_bytes: staged.added_bytes() + sealed.len() as u64,
+            ..publication.describe(&staged.manifest)
         };
-        let session = Session::from_row(&moved.fetch_one(&mut *tx).await?)?;
-        let retired = retire_old(&mut tx, &session).await?;
-        if status.is_some() {
+        session.latest = number;
+        if let Some(status) = status {
+            (session.active, session.format, session.status) = (number, version.format, status);
             upkeep::note_check(&mut tx, &session, publication.checked()).await?;
-            changes::record(&mut tx, &session, Change::State).await?;
+            writes.push(changes::entry(&session, Change::State));
         }
-        let detail = match &publication.origin {
-            Origin::Import(Some(_)) => policy::describe(&session.policy),
-            Origin::Rollback(copied) => format!("copy of version {copied}"),
-            _ if publication.checked() == CheckResult::Failed => {
-                format!("{borrow_id} failed its check")
-            }
-            _ => borrow_id,
-        };
-        let event = Event::new(publication.actor.clone(), action).on(&session.name, number);
-        event.detail(detail).record(&mut *tx).await?;
+        let retirement = retirement(&session);
+        let retired = retirement.is_some();
+        writes.extend(retirement);
+        writes.extend([
+            insert(&session, &version, &publication.request, sealed),
+            save_pointer(&session, staged.added_bytes()),
+            publication.event(&session, &version).entry(),
+        ]);
+        Write::run_all(&mut tx, writes).await?;
         failpoint::reached("publish.before_commit");
         tx.commit().await?;
         failpoint::reached("publish.after_commit");
@@ -248,4 +249,44 @@ impl Vault {
             )),
         }
     }
+}
+
+fn insert(
+    session: &Session,
+    version: &proto::Version,
+    request: &RequestId,
+    manifest: Vec<u8>,
+) -> Write {
+    Write::new(format!(
+        "INSERT INTO versions ({COLUMNS}, session_id, request_id, manifest, state) VALUES ({}, 'kept')",
+        placeholders(1, 15)
+    ))
+    .bind(Version::from(version.number))
+    .bind(i64::from(version.format))
+    .bind(i64::from(version.source))
+    .bind(version.created_by.clone())
+    .bind(version.create_time.map_or(0, clock::from_timestamp))
+    .bind(version.borrow_id.clone())
+    .bind(version.run_id.clone())
+    .bind(Version::from(version.copy_of))
+    .bind(version.size_bytes as i64)
+    .bind(version.added_bytes as i64)
+    .bind(i64::from(version.check))
+    .bind(i64::from(version.set_aside))
+    .bind(session.id.clone())
+    .bind(request.clone())
+    .bind(manifest)
+}
+
+fn save_pointer(session: &Session, added_bytes: u64) -> Write {
+    Write::new(
+        "UPDATE sessions SET stored_bytes = stored_bytes + $2, active_version = $3, format = $4, status = $5,
+         last_inactive_version = CASE WHEN $6 = $3 THEN last_inactive_version ELSE $6 END WHERE id = $1",
+    )
+    .bind(session.id.clone())
+    .bind(added_bytes as i64)
+    .bind(session.active)
+    .bind(i64::from(session.format))
+    .bind(session.status as i64)
+    .bind(session.latest)
 }

@@ -3,14 +3,18 @@
 //! Queries keep to what both understand: `$1` parameters, `BIGINT`, `TEXT` and `BYTEA` columns,
 //! `RETURNING`, and an `UPDATE` wherever a row must be locked.
 
+mod write;
+
 use std::{path::Path, time::Duration};
 
 use sqlx::{
-    Any, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
+    Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
     any::AnyPoolOptions,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
+    postgres::PgDatabaseError,
 };
 
+pub use self::write::Write;
 use crate::{Error, Result, error, fail, process::private_file};
 
 pub type Transaction = sqlx::Transaction<'static, Any>;
@@ -22,9 +26,13 @@ const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA page_size = 16
     PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
     PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 20971520;";
 
-/// A replica that is paused or cut off in a transaction must not keep its row locks.
-const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'";
+/// A replica that is paused or cut off in a transaction must not keep its row locks, and a commit
+/// must be durable whatever the server's default.
+const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; \
+    SELECT set_config('synchronous_commit', 'on', false) \
+    WHERE current_setting('synchronous_commit') = 'off'";
 const PING_AFTER: Duration = Duration::from_millis(500);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Db {
@@ -50,17 +58,10 @@ impl Db {
                 // After a restart of the database, each dead connection would otherwise fail a call.
                 .before_acquire(move |connection, state| {
                     Box::pin(async move {
-                        Ok(sqlite || state.idle_for < PING_AFTER || connection.ping().await.is_ok())
+                        Ok(sqlite || state.idle_for < PING_AFTER || answers(connection).await)
                     })
                 })
-                .after_connect(move |connection, _| {
-                    Box::pin(async move {
-                        connection
-                            .execute(if sqlite { SQLITE_PRAGMAS } else { POSTGRES_SETTINGS })
-                            .await
-                            .map(drop)
-                    })
-                })
+                .after_connect(move |connection, _| Box::pin(prepare(connection, sqlite)))
                 .connect(url)
                 .await
                 .map_err(|cause| Error::from(cause).during("cannot open the database"))
@@ -132,6 +133,24 @@ impl Db {
     }
 }
 
+async fn prepare(connection: &mut AnyConnection, sqlite: bool) -> sqlx::Result<()> {
+    if sqlite {
+        return connection.execute(SQLITE_PRAGMAS).await.map(drop);
+    }
+    connection.execute(POSTGRES_SETTINGS).await?;
+    // During a switchover the name may still lead to the old primary, and the pool would keep it.
+    let read_only =
+        sqlx::query_scalar::<_, String>("SELECT current_setting('transaction_read_only')");
+    match read_only.fetch_one(connection).await?.as_str() {
+        "on" => Err(sqlx::Error::Configuration("it is read-only; name the primary".into())),
+        _ => Ok(()),
+    }
+}
+
+async fn answers(connection: &mut AnyConnection) -> bool {
+    matches!(tokio::time::timeout(PING_TIMEOUT, connection.ping()).await, Ok(Ok(())))
+}
+
 fn for_sqlite(script: &str) -> String {
     let lines: Vec<_> = script.lines().filter(|line| !line.contains("SET STORAGE")).collect();
     lines
@@ -151,12 +170,23 @@ impl From<sqlx::Error> for Error {
         const SQLITE_FULL: &str = "13";
         const SQLITE_CORRUPT: &str = "11";
         const POSTGRES_DISK_FULL: &str = "53100";
-        /// Lost connection, idle too long, rolled back to be retried, out of resources, stopping.
-        const POSTGRES_TRANSIENT_CLASSES: [&str; 5] = ["08", "25P03", "40", "53", "57"];
+        /// Lost connection, no longer the primary, idle too long, prepared statement gone, rolled
+        /// back to be retried, out of resources, stopping.
+        const POSTGRES_TRANSIENT_CLASSES: [&str; 7] =
+            ["08", "25006", "25P03", "26", "40", "53", "57"];
+        /// Another replica has added a column. The driver prepares the statement anew.
+        const POSTGRES_STALE_PLAN: &str = "RevalidateCachedQuery";
 
         let code = cause.as_database_error().and_then(|error| error.code()).unwrap_or_default();
         let transient = match &cause {
             sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
+            sqlx::Error::Database(error)
+                if error
+                    .try_downcast_ref::<PgDatabaseError>()
+                    .is_some_and(|error| error.routine() == Some(POSTGRES_STALE_PLAN)) =>
+            {
+                true
+            }
             _ if code.len() == 5 => POSTGRES_TRANSIENT_CLASSES.iter().any(|c| code.starts_with(c)),
             _ => code == SQLITE_BUSY,
         };
