@@ -60,7 +60,7 @@ demo:
 	$(VENV)/python integration/demo.py $(TARGET)/release/borrowser
 
 debug: deps
-	cargo build --workspace --locked
+	cargo build --workspace --all-targets --locked
 
 release: deps
 	cargo build --release --workspace --locked

@@ -97,6 +97,7 @@ def measure(deployment: Deployment, client: Cli, temporary: Path) -> dict[str, f
     until(lambda: _processes(pids), "the spare browser is starting")
     with Api.like(client) as api:
         until(lambda: api.call(v1.DiagnoseResponse, v1.DiagnoseRequest()).spares, "it is ready")
+    until(deployment.has_a_paused_launch, "a launch is paused")
     # Each browser has one folder. What is in a spare's is Chromium's own affair.
     files = [*deployment.runtime_dir.glob("*"), *deployment.runtime_dir.glob("*/*")]
     stored = """SELECT (SELECT COALESCE(SUM(length(sealed)), 0) FROM chunks)

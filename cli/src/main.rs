@@ -9,6 +9,7 @@ mod import;
 mod loan;
 mod output;
 mod runs;
+mod signals;
 mod views;
 
 use std::process::ExitCode;
@@ -22,9 +23,15 @@ fn main() -> ExitCode {
         return status;
     }
     let args = args::Args::parse();
-    let program = match args.command {
+    let program = match &args.command {
         #[cfg(target_os = "linux")]
-        args::Command::Serve(_) => Program::Server("borrowser"),
+        args::Command::Serve(serve) => {
+            // It outlives the command that started it, and must not keep that one's locks or pipes.
+            if serve.background {
+                let _ = harness_svc::close_inherited_descriptors();
+            }
+            Program::Server("borrowser")
+        }
         _ => Program::Command,
     };
     process::run(program, commands::run(args))

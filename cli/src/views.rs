@@ -1,24 +1,16 @@
 //! The API's messages as `--json` shows them. Enums are lower-case words, and times RFC 3339.
 
-use std::time::SystemTime;
-
 use borrowser_proto::{
     AuditEvent, Borrow, Check, CloudRecord, MasterKey, Run, RunEvent, Session, Tenant, Token,
     Version,
 };
+pub use borrowser_shared::clock::rfc3339 as time;
 use borrowser_shared::{Error, clock, screen};
-use prost_types::Timestamp;
 use serde_json::{Value, json};
 
 /// `SESSION_STATUS_READY` becomes `ready`, and the unspecified value null.
 fn word(name: &str, prefix: &str) -> Option<String> {
     Some(name.trim_start_matches(prefix).to_lowercase()).filter(|word| word != "unspecified")
-}
-
-pub fn time(at: Option<Timestamp>) -> Option<String> {
-    const YEAR_10000: i64 = 253_402_300_800;
-    let at = SystemTime::try_from(at.filter(|at| (0..YEAR_10000).contains(&at.seconds))?).ok()?;
-    Some(humantime::format_rfc3339_seconds(at).to_string())
 }
 
 /// Null for the zero or the empty text that protobuf has in place of "none".
@@ -176,7 +168,7 @@ pub fn audit_event(event: &AuditEvent) -> Value {
 pub fn cloud_record(record: &CloudRecord) -> Value {
     json!({
         "key": record.key,
-        "provider": word(record.provider().as_str_name(), "PROVIDER_").map(|name| name.replace('_', "-")),
+        "provider": record.provider().word(),
         "browser_id": given(record.browser_id.as_str()),
         "state": word(record.state().as_str_name(), "CLOUD_RECORD_STATE_"),
         "borrow_id": given(record.borrow_id.as_str()),

@@ -22,8 +22,8 @@ use crate::{
     Harness,
     borrow::WAIT_DEFAULT,
     browser::{Browser, Portable},
+    profile::Unpacked,
     runtime_dir::Workdir,
-    vault::Unpacked,
 };
 
 /// A browser deletes a profile's session cookies at its start, so they get this lifetime instead.
@@ -134,7 +134,15 @@ impl Harness {
         workdir: &Workdir,
     ) -> Result<()> {
         let _slot = self.slot_for(export).await?;
-        let browser = Browser::launch_on(self, stored, workdir, &Default::default()).await?;
+        let device = Default::default();
+        let browser = Browser::launch_on(
+            self,
+            stored,
+            workdir,
+            &device,
+            self.standbys.take_paused(&device).await,
+        )
+        .await?;
         let restoring = async {
             for notice in browser.restore(&stored.overlay).await? {
                 export.notice(notice).await?;

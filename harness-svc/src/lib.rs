@@ -20,6 +20,7 @@ mod listen;
 mod metrics;
 mod notices;
 mod peers;
+mod profile;
 mod run;
 mod runtime_dir;
 mod sandbox;
@@ -44,7 +45,7 @@ use borrowser_shared::{
 use tokio::sync::Semaphore;
 
 use self::{
-    borrow::{Registry, Slots},
+    borrow::{Heartbeats, Registry, Slots},
     cloud::Cloud,
     egress::Ceiling,
     gateway::Gateway,
@@ -57,7 +58,11 @@ use self::{
     standby::Standbys,
 };
 pub use self::{
-    key::KeySource, peers::Peering, sandbox::run_if_helper, settings::Settings, vault::VaultClient,
+    key::KeySource,
+    peers::Peering,
+    sandbox::{close_inherited_descriptors, run_if_helper},
+    settings::Settings,
+    vault::VaultClient,
 };
 
 const MIGRATIONS: &[&str] = &[
@@ -95,6 +100,7 @@ pub struct Replica {
     web: web::Address,
     peers: Peers,
     health: Health,
+    heartbeats: Heartbeats,
     slots: Slots,
     /// One more, for a person who has come to sign in.
     window_slot: Arc<Semaphore>,
@@ -134,12 +140,13 @@ impl Harness {
             peers: Peers::new(fleet, web.listening, tls.is_some()).await,
             web,
             health: Health::new(&grpc::services()).await,
+            heartbeats: Heartbeats::default(),
             window_slot: Arc::new(Semaphore::new(1)),
             standbys: Standbys::new(tasks.clone()),
             schedule: Schedule::default(),
             notices: Notices::default(),
             transfers: Transfers::default(),
-            sandbox: Sandbox::new(&settings)?,
+            sandbox: Sandbox::new(&settings, browser::installations(settings.chromium.as_deref()))?,
             slots: Slots::new(settings.max_browsers, "BORROWSER_MAX_BROWSERS"),
             borrows: Registry::default(),
             scheduler: Scheduler::default(),

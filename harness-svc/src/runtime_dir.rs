@@ -87,8 +87,8 @@ impl RuntimeDir {
     }
 
     /// For a browser that has no borrow yet.
-    pub fn waiting_room(&self) -> Result<Workdir> {
-        self.for_browser(&format!("waiting/{}", BorrowId::generate()))
+    pub fn waiting_room(&self, room: &str) -> Result<Workdir> {
+        self.for_browser(&format!("{room}/{}", BorrowId::generate()))
     }
 
     fn for_browser(&self, name: &str) -> Result<Workdir> {

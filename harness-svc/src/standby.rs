@@ -1,12 +1,14 @@
 //! Browsers that are launched before they are asked for: standbys on a session's active version,
-//! and blank spares. Each is lent once, and has no network until then.
+//! blank spares, and one paused launch. Each is lent once, and has no network until then.
 //!
 //! A borrow gets its grant from the vault first, and takes a standby only if that names the very
 //! version and policy. So the pool may lag behind the vault, and still lend nothing old.
 
 use std::{sync::Mutex, time::Duration};
 
-use borrowser_proto::{BorrowGrant, Format, OpenBorrowRequest, Policy, Purpose, Session, Upkeep};
+use borrowser_proto::{
+    BorrowGrant, Device, Format, OpenBorrowRequest, Policy, Purpose, Session, Upkeep,
+};
 use borrowser_shared::{
     Result, clock,
     ids::BorrowId,
@@ -18,7 +20,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Harness, browser::Browser, runtime_dir::Workdir, vault::Unpacked};
+use crate::{
+    Harness,
+    browser::{Browser, Paused, PausedLaunch},
+    profile::Unpacked,
+    runtime_dir::Workdir,
+};
 
 /// A launch takes much of a small machine, and the borrow that has just begun needs it more.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -30,6 +37,8 @@ const SPARE_ORIGINS_MAX: usize = 3;
 
 pub struct Standbys {
     pool: Mutex<Pool>,
+    /// It is not a browser yet, and has no slot.
+    paused: PausedLaunch,
     changed: Notify,
     tasks: Tasks,
 }
@@ -49,6 +58,13 @@ struct Waiting {
     warm: Warm,
     workdir: Workdir,
     slot: OwnedSemaphorePermit,
+}
+
+/// Whatever failed to launch is left alone for a while.
+#[derive(Default)]
+struct Failures {
+    browsers: Vec<(Option<Basis>, Instant)>,
+    paused: Option<Instant>,
 }
 
 /// What a standby was launched on.
@@ -89,7 +105,12 @@ impl Waiting {
 
 impl Standbys {
     pub fn new(tasks: Tasks) -> Self {
-        Self { pool: Mutex::default(), changed: Notify::new(), tasks }
+        Self {
+            pool: Mutex::default(),
+            paused: PausedLaunch::default(),
+            changed: Notify::new(),
+            tasks,
+        }
     }
 
     /// A browser that suits the grant, moved into `workdir`, with its slot.
@@ -119,6 +140,13 @@ impl Standbys {
             stored.tree.moved_to(workdir.profile());
         }
         Some((taken.warm, taken.slot))
+    }
+
+    pub async fn take_paused(&self, device: &Device) -> Option<Paused> {
+        lock(&self.pool).not_before = Some(Instant::now() + HEAD_START);
+        let paused = self.paused.take(device).await?;
+        self.wake();
+        Some(paused)
     }
 
     /// The slot of whichever browser is least wanted, which is ended.
@@ -163,6 +191,7 @@ impl Standbys {
             pool.closed = true;
             std::mem::take(&mut pool.waiting)
         };
+        drop(self.paused.take(&Device::default()).await);
         futures::future::join_all(
             waiting.into_iter().map(|waiting| end(waiting.warm, waiting.workdir)),
         )
@@ -195,10 +224,10 @@ async fn end(warm: Warm, workdir: Workdir) {
 impl Harness {
     /// With no sandbox a browser would have a network, so none is kept.
     pub(crate) async fn keep_standbys(self) {
-        // Whatever failed to launch is left alone for a while.
-        let mut failed: Vec<(Option<Basis>, Instant)> = Vec::new();
+        let mut failed = Failures::default();
         while self.sandbox.is_on() && !lock(&self.standbys.pool).closed {
-            failed.retain(|(_, at)| at.elapsed() < RECHECK);
+            failed.browsers.retain(|(_, at)| at.elapsed() < RECHECK);
+            failed.paused.take_if(|at| at.elapsed() > RECHECK * 20);
             let rest = self.fill_one(&mut failed).await.unwrap_or_else(|error| {
                 tracing::debug!(%error, "cannot see which standbys are wanted");
                 PAUSE * 10
@@ -210,7 +239,7 @@ impl Harness {
     }
 
     /// Returns how long to rest for.
-    async fn fill_one(&self, failed: &mut Vec<(Option<Basis>, Instant)>) -> Result<Duration> {
+    async fn fill_one(&self, failed: &mut Failures) -> Result<Duration> {
         let (standbys, room) = (&self.standbys, self.settings.max_browsers);
         let sessions = self.vault.standby_sessions(room).await?;
         let mut wishes: Vec<Option<&Upkeep>> = Vec::new();
@@ -225,17 +254,27 @@ impl Harness {
             .map(|wish| wish.and_then(|wish| wish.session.as_ref()).map(Basis::of))
             .collect();
         let mut unfilled = standbys.match_up(&wanted).into_iter();
-        let Some(at) = unfilled.find(|at| failed.iter().all(|(basis, _)| *basis != wanted[*at]))
-        else {
+        let at = unfilled.find(|at| failed.browsers.iter().all(|(basis, _)| *basis != wanted[*at]));
+        let wants_paused = self.settings.spare_browsers > 0
+            && failed.paused.is_none()
+            && !standbys.paused.is_ready().await;
+        if at.is_none() && !wants_paused {
             return Ok(RECHECK);
+        }
+        let not_before = lock(&standbys.pool).not_before;
+        if let Some(rest) = not_before.map(|at| at - Instant::now()).filter(|rest| !rest.is_zero())
+        {
+            return Ok(rest);
+        }
+        let Some(at) = at.filter(|_| !wants_paused) else {
+            if let Err(error) = standbys.paused.prepare(self).await {
+                tracing::debug!(%error, "launches will get no head start");
+                failed.paused = Some(Instant::now());
+            }
+            return Ok(Duration::ZERO);
         };
         {
             let mut pool = lock(&standbys.pool);
-            if let Some(rest) =
-                pool.not_before.map(|at| at - Instant::now()).filter(|rest| !rest.is_zero())
-            {
-                return Ok(rest);
-            }
             // A slot that an export or a step gives back sends no wake-up.
             let Some(slot) = self.slots.try_take() else { return Ok(HEAD_START) };
             pool.launching = Some(slot);
@@ -249,7 +288,7 @@ impl Harness {
             (Ok((_, warm, workdir)), None) => self.tasks.spawn(end(warm, workdir)),
             (Err(error), _) => {
                 tracing::warn!(%error, "a browser could not be launched ahead of its borrow");
-                failed.push((wanted[at].clone(), Instant::now()));
+                failed.browsers.push((wanted[at].clone(), Instant::now()));
             }
         }
         Ok(Duration::ZERO)
@@ -259,7 +298,7 @@ impl Harness {
         &self,
         wish: Option<&Upkeep>,
     ) -> Result<(Option<Basis>, Warm, Workdir)> {
-        let workdir = self.runtime.waiting_room()?;
+        let workdir = self.runtime.waiting_room("waiting")?;
         let (basis, stored) = match wish {
             Some(upkeep) => Some(self.fetch_for_standby(upkeep, &workdir).await?),
             None => None,
@@ -268,8 +307,8 @@ impl Harness {
         let device =
             basis.as_ref().and_then(|basis| basis.policy.clone()?.device).unwrap_or_default();
         let browser = match &stored {
-            Some(stored) => Browser::launch_on(self, stored, &workdir, &device).await?,
-            None => Browser::launch(self, &workdir, &device).await?,
+            Some(stored) => Browser::launch_on(self, stored, &workdir, &device, None).await?,
+            None => Browser::launch(self, &workdir, &device, None).await?,
         };
         let preparing = async {
             browser.open_first_tab().await?;

@@ -50,6 +50,8 @@ class Backend:
 
         if wanted:
             until(stocked, f"{self.name} has {wanted}")
+        if self._spares:
+            until(self.deployment.has_a_paused_launch, f"{self.name} has a paused launch")
 
     def session(self, source: Path | None = None, *policy: str) -> Session:
         session = Session.create(self.cli, f"--site={self._site_url}", *policy)

@@ -1,6 +1,7 @@
 """Tokens, roles, tenants and the audit record, through the command line."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -112,6 +113,20 @@ def test_a_tenants_limits(deployment: Deployment, site: Site, profile: Path) -> 
         deployment.cli.ok("tenant", "set", tenant, "--max-browsers", "2", "--max-bytes", "64MiB")
         assert session.try_borrow("--wait", "1s").stdout == "lent\n"
     assert session.load(profile)["version"]["number"] == 2
+
+
+def test_a_tenants_waiters_get_its_browser_in_order(deployment: Deployment, site: Site) -> None:
+    session = Session.signed_in(deployment.new_tenant("--max-browsers", "1"), site)
+    with ExitStack() as stack:
+        loans = [stack.enter_context(session.borrow())]
+        loans[0].wait_until_lent()
+        for _ in range(3):
+            loans.append(stack.enter_context(session.borrow()))
+            loans[-1].wait_until_queued()
+
+        for loan in loans:  # One that was overtaken would never be lent.
+            loan.wait_until_lent()
+            loan.end().ok()
 
 
 def test_removing_a_tenant_ends_its_tokens(deployment: Deployment) -> None:

@@ -91,6 +91,27 @@ def test_a_login_in_the_cloud_works_locally(
     assert len(cloud.ours()) == 1
 
 
+def test_an_origin_that_cannot_be_read_does_not_cost_the_cookies(
+    cloud: Cloud, session: Session, site: Site
+) -> None:
+    cloud.cdp.real = True
+    cloud.cdp.tamper = lambda command: command.replace(".capture()", ".missing()")
+
+    with session.borrow("--persist", *BROWSER_USE) as loan, cdp.connect(loan.url) as client:
+        client.heading(site.url("/set", cookie="token=rotated"))
+
+    assert f"the storage of {site.url().rstrip('/')} could not be read" in loan.process.stderr.text
+    assert "token=rotated" in session.fetch(site.url("/echo"))
+
+
+def test_browserbase_records_only_when_asked(cloud: Cloud, session: Session) -> None:
+    option = '--provider-option=browserSettings={"recordSession": true}'
+
+    body = refused_create(cloud, session, "--provider=browserbase", option)
+
+    assert body["browserSettings"] == {"recordSession": True, "logSession": False}
+
+
 def test_options_are_passed_through(cloud: Cloud, session: Session, provider: str) -> None:
     country, region = ("--proxy-country", "DE"), ("--region", "somewhere")
     place = {"browser-use": country, "kernel": region}.get(provider, country + region)
@@ -107,7 +128,7 @@ def test_options_are_passed_through(cloud: Cloud, session: Session, provider: st
             "timeout": 600,
             "region": "somewhere",
             "proxies": [{"type": "browserbase", **geolocation}],
-            "browserSettings": {"viewport": SCREEN},
+            "browserSettings": {"viewport": SCREEN, "recordSession": False, "logSession": False},
         },
         "steel": {
             "timeout": 600_000,

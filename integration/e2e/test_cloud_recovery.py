@@ -350,6 +350,22 @@ def test_a_replica_stops_only_a_dead_owners_browser(cloud: Cloud, site: Site) ->
         assert cloud.ours()[0].ends_at < killed + 10
 
 
+def test_a_database_outage_makes_no_harness_look_dead(cloud: Cloud, site: Site) -> None:
+    cloud.cdp.real = True
+    with CloudFleet(cloud, BORROWSER_HARNESS_LEASE="3s") as fleet:
+        replica, session = fleet.add_harness(), Session.signed_in(fleet.cli, site)
+        with session.borrow("--persist", "--provider", "browser-use") as loan:
+            loan.wait_until_lent()
+            # For longer than the lease nobody can show life. The replica is then the first to look.
+            fleet.sql("BEGIN; LOCK instances IN SHARE MODE; SELECT pg_sleep(3.5); COMMIT")
+            assert [record["state"] for record in replica.json("cloud", "sweep")] == ["in_use"]
+            assert session.last_borrow()["state"] == "active"
+            assert cloud.requests("stop") == []
+
+        assert session.state() == ("ready", 2)
+        settle(cloud, replica)
+
+
 def test_adopt(cloud: Cloud, server: CloudEmbedded, tmp_path: Path) -> None:
     cloud.switches.client_session_id = "honoured"
     v1, v2, key_only, pending = (cloud.add_browser("browser-use") for _ in range(4))

@@ -1,11 +1,16 @@
 """The command line itself, and the embedded server behind it."""
 
+import os
 import re
+import signal
 import stat
 import time
+from pathlib import Path
 
 from testkit.cli import Cli
 from testkit.deployment import Embedded
+from testkit.process import run
+from testkit.runs import Gate
 from testkit.session import Session
 from testkit.site import Site
 from testkit.waiting import until
@@ -88,3 +93,43 @@ def test_an_idle_server_stays_until_its_link_expires(site: Site) -> None:
 
         until(lambda: not (deployment.home / "borrowser.sock").exists(), "the idle server exits")
         assert time.monotonic() - asked >= 2
+
+
+def test_a_background_server_keeps_no_lock_of_its_starter(tmp_path: Path) -> None:
+    with Embedded() as deployment:
+        deployment.stop()
+        cli, locked = deployment.cli, ["flock", "--nonblock", tmp_path / "job.lock"]
+
+        run(*locked, *cli.argv, "ls", env=cli.env).ok()
+
+        assert (deployment.home / "borrowser.sock").exists()
+        assert run(*locked, "true").status == 0
+
+
+def test_an_interrupted_export_leaves_no_file(site: Site, tmp_path: Path) -> None:
+    with Embedded() as server:
+        name = Session.signed_in(server.cli, site).name
+        os.kill(server.harness.pid, signal.SIGSTOP)
+        try:
+            export = server.cli.start("export", name, "--format=profile", "-o", tmp_path / "out")
+            until(lambda: list(tmp_path.iterdir()), "the export has begun its file")
+            os.kill(export.pid, signal.SIGTERM)
+            assert export.wait().status == 128 + signal.SIGTERM
+        finally:
+            os.kill(server.harness.pid, signal.SIGCONT)
+
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_two_signals_end_the_wait_for_a_write_back(cli: Cli, site: Site) -> None:
+    with Gate() as gate:
+        check = (gate.policy, f"--check-url={gate.url}", "--check-selector=body")
+        session = Session.signed_in(cli, site, *check)
+        with cli.start("fetch", session.name, site.url(), "--persist") as fetch:
+            gate.wait_for_arrival()
+            os.kill(fetch.pid, signal.SIGINT)
+            os.kill(fetch.pid, signal.SIGTERM)
+            assert fetch.wait().status > 128
+
+        gate.open()
+        until(lambda: session.state() == ("ready", 2), "the write-back has gone on")

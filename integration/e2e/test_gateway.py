@@ -126,3 +126,12 @@ def test_a_new_context_has_its_workers_and_its_own_permissions(
         page = browser.new_page()
         page.goto(site.url())
         assert page.evaluate(permission) == "prompt"
+
+
+def test_a_command_that_the_gateway_cannot_read_is_not_passed_on(session: Session) -> None:
+    with session.borrow("--persist") as loan, cdp.connect(loan.url) as client:
+        for unreadable in ["\ud800", json.loads("[" * 200 + "]" * 200)]:
+            with pytest.raises(cdp.CdpError, match="nested over 128 deep, or are not Unicode"):
+                client.call("Browser.close", extra=unreadable)
+
+    assert session.state() == ("ready", 2)

@@ -11,8 +11,9 @@ from borrowser import v1
 
 from testkit import cdp
 from testkit.api import Api
-from testkit.daemons import Postgres
+from testkit.daemons import Postgres, Redis
 from testkit.deployment import Embedded, Fleet
+from testkit.process import run
 from testkit.process_tree import Descendants
 from testkit.relay import Relay
 from testkit.runs import Gate
@@ -106,3 +107,56 @@ def test_no_call_fails_on_a_connection_from_before_postgres_restarted(
             postgres.start()
 
             assert names_from(pool_size) == [session.name] * pool_size
+
+
+def test_the_vault_leaves_a_redis_that_has_become_a_replica(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, site: Site
+) -> None:
+    with Redis(tmp_path / "old.log") as old, Redis(tmp_path / "new.log") as new:
+        primary = [old]
+        with Relay(lambda: primary[0].ports()) as relay:
+            monkeypatch.setenv("BORROWSER_TEST_REDIS_URL", f"redis://127.0.0.1:{relay.port}")
+            with Fleet() as fleet:
+                session = Session.signed_in(fleet.cli, site)
+                (old_port,), (new_port,) = old.ports(), new.ports()
+                run("redis-cli", "-p", str(old_port), "REPLICAOF", "127.0.0.1", str(new_port)).ok()
+
+                refused = fleet.vault_command().run()
+                assert "use a primary" in refused.stderr
+
+                primary[0] = new  # The running vault's connection stays open, to the old one.
+                assert session.try_borrow("--persist", "--wait=20s").stdout == "lent\n"
+
+
+def test_a_write_back_outlasts_another_replicas_migration(site: Site) -> None:
+    with Fleet() as fleet:
+        session = Session.signed_in(fleet.cli, site)
+        session.try_borrow("--persist").ok()  # The vault now has its statements prepared.
+        with session.borrow("--persist") as loan:
+            loan.wait_until_lent()
+            fleet.sql("ALTER TABLE sessions ADD COLUMN from_a_later_release BIGINT")
+
+        assert fleet.sql("SELECT active_version FROM sessions") == "3"
+
+
+def test_a_download_that_breaks_late_goes_on(site: Site, profile: Path) -> None:
+    with Fleet() as fleet:
+        session = Session.create(fleet.cli, *site.policy)
+        session.load(profile)
+        # The last chunk takes longer to come than a download's patience, and then fails once.
+        fleet.sql("""
+            CREATE SEQUENCE tries;
+            CREATE FUNCTION late(sealed BYTEA) RETURNS BYTEA LANGUAGE plpgsql AS $$ BEGIN
+                IF nextval('tries') = 1 THEN
+                    PERFORM pg_sleep(10.5);
+                    RAISE 'the link broke' USING ERRCODE = '08006';
+                END IF;
+                RETURN sealed;
+            END $$;
+            ALTER TABLE chunks RENAME TO stored;
+            CREATE VIEW chunks AS SELECT session_id, id,
+                CASE WHEN id = (SELECT id FROM stored ORDER BY id DESC OFFSET 1 LIMIT 1)
+                THEN late(sealed) ELSE sealed END AS sealed FROM stored""")
+
+        assert "from=profile" in session.fetch(site.url("/echo"))
+        assert fleet.sql("SELECT last_value FROM tries") == "2"

@@ -18,10 +18,10 @@ from testkit.waiting import until
 ORIGIN_STATE = [{"name": "token", "value": "kept"}]
 
 
-def waiting(server):
+def waiting(server, room="waiting"):
     """The waiting browsers' folders, each with its inode, which a move into a borrow keeps."""
     found = set()
-    for path in server.runtime_dir.glob("*/waiting/*/profile"):
+    for path in server.runtime_dir.glob(f"*/{room}/*/profile"):
         with suppress(FileNotFoundError):
             found.add((path, path.stat().st_ino))
     return found
@@ -115,6 +115,26 @@ def test_a_spare_takes_a_state_file_and_stores_it_back(site):
                 page.goto(site.url())
                 assert page.inner_text("h1") == "Signed in"
                 assert page.evaluate("localStorage.token") == "kept"
+
+
+def test_a_profile_goes_into_a_paused_launch_whole(site):
+    with Embedded(BORROWSER_SPARE_BROWSERS="1") as server:
+        session = Session.create(server.cli, *site.policy)
+        with session.login() as login, attach_page(login.url) as page:
+            signed_in_kinds(page, site.url(), "login")
+        until_ready(server, 0, 1)  # The paused launch comes before the spare.
+        paused = waiting(server, "paused")
+
+        with session.borrow("--persist") as loan, attach_page(loan.url) as page:
+            assert is_one_of(server, loan, paused)
+            assert signed_in_kinds(page, site.url(), "visit") == KINDS
+
+        until(lambda: waiting(server, "paused") - paused, "another is on its way")
+        with Descendants(server.harness.pid) as browsers:
+            browsers.kill()
+            assert browsers.all_exit()
+        with session.page() as page:
+            assert signed_in_kinds(page, site.url()) == KINDS
 
 
 def test_a_standby_that_has_died_is_not_lent_and_none_outlives_the_server(site):

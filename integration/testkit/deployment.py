@@ -68,6 +68,10 @@ class Deployment(Running):
         """The folders of plaintext that exist now, by borrow id."""
         return {path.parent.name: path.parent for path in self.runtime_dir.glob("*/*/profile")}
 
+    def has_a_paused_launch(self) -> bool:
+        # Chromium takes these locks just before it pauses.
+        return any(self.runtime_dir.glob("*/paused/*/profile/Singleton*"))
+
     def new_token(self, *flags: str) -> Cli:
         """A client with a new token, over TCP."""
         secret = self.cli.ok("token", "create", unique_name("token"), *flags).strip()

@@ -20,3 +20,14 @@ macro_rules! redacted {
 }
 
 include!(concat!(env!("OUT_DIR"), "/redacted.rs"));
+
+impl Provider {
+    /// As people type it, such as `browser-use`.
+    pub fn word(self) -> String {
+        self.as_str_name().trim_start_matches("PROVIDER_").to_lowercase().replace('_', "-")
+    }
+
+    pub fn from_word(word: &str) -> Option<Self> {
+        Self::from_str_name(&format!("PROVIDER_{}", word.to_uppercase().replace('-', "_")))
+    }
+}

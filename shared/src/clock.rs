@@ -43,6 +43,12 @@ pub fn to_proto(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
+pub fn rfc3339(at: Option<Timestamp>) -> Option<String> {
+    const YEAR_10000: i64 = 253_402_300_800;
+    let at = SystemTime::try_from(at.filter(|at| (0..YEAR_10000).contains(&at.seconds))?).ok()?;
+    Some(humantime::format_rfc3339_seconds(at).to_string())
+}
+
 /// As people write it, such as `6h`.
 pub fn describe(duration: Option<prost_types::Duration>) -> Option<String> {
     Some(humantime::format_duration(duration?.try_into().ok()?).to_string())

@@ -29,6 +29,10 @@ impl Shares {
         Self { each_max, holders: Mutex::default() }
     }
 
+    pub fn has_room(&self, holder: &str) -> bool {
+        self.of(holder).available_permits() > 0
+    }
+
     pub fn try_take(&self, holder: &str) -> Option<OwnedSemaphorePermit> {
         self.of(holder).try_acquire_owned().ok()
     }

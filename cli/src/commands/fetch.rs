@@ -16,8 +16,9 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     client::Client,
-    loan::{Loan, Signals},
+    loan::Loan,
     output::{self, Destination, Output},
+    signals::Signals,
 };
 
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,9 +64,14 @@ pub async fn run(
             output::note(format_args!("the site answered with status {status}"));
         }
     }
-    let failed_check = sign_in::failed_its_check(&loan.finish(Verdict::Keep).await?);
-    fetched
-        .map_or_else(|status| Ok(status.into()), |page| page.map(|_| u8::from(failed_check).into()))
+    let ending = async {
+        let failed_check = sign_in::failed_its_check(&loan.finish(Verdict::Keep).await?);
+        fetched.map_or_else(
+            |status| Ok(status.into()),
+            |page| page.map(|_| u8::from(failed_check).into()),
+        )
+    };
+    signals.see_out(ending).await
 }
 
 async fn visit(cdp: &Cdp, url: &str, screenshot: Option<Destination>) -> Result<Value> {

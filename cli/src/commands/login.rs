@@ -13,8 +13,9 @@ use serde_json::json;
 use crate::{
     args::Limits,
     client::Client,
-    loan::{Loan, Signals},
+    loan::Loan,
     output::{self, Output, count},
+    signals::Signals,
     views,
 };
 
@@ -51,11 +52,16 @@ pub async fn window(
         () = loan.ended() => 1,
         signal = signals.next() => signal.exit_status(),
     };
+    signals.see_out(conclude(client, &name, loan, status)).await
+}
+
+/// `status` is for a window that was not saved.
+async fn conclude(client: &Client, name: &str, loan: Loan, status: u8) -> Result<ExitCode> {
     let borrow = loan.finish(Verdict::Discard).await?;
     if !Loan::left_a_good_login(&borrow) || borrow.outcome() != BorrowOutcome::Stored {
         return Ok(status.into());
     }
-    let parked = ListRunsRequest { waiting_for: name.clone(), ..Default::default() };
+    let parked = ListRunsRequest { waiting_for: name.into(), ..Default::default() };
     let waiting =
         client.runs().list_runs(parked).await.map_or(0, |listed| listed.get_ref().runs.len());
     if waiting > 0 {

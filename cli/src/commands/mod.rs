@@ -25,6 +25,7 @@ use crate::{
     import, loan,
     output::Output,
     runs,
+    signals::Signals,
 };
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -104,7 +105,10 @@ async fn call(client: &Client, output: Output, command: ClientCommand) -> Result
         Rm { name, yes } => sessions::remove(client, output, name, yes).await,
         Import(args) => import::run(client, output, args).await,
         Export { name, format, output: path, version } => {
-            export::run(client, output, name, version, format, &path).await
+            // Dropping the export deletes the part of the file that it has written.
+            return Signals::catch()?
+                .interrupt(export::run(client, output, name, version, format, &path))
+                .await;
         }
         Versions { name } => history::list(client, output, name).await,
         Rollback { name, version } => history::rollback(client, output, name, version).await,

@@ -44,7 +44,7 @@ pub struct ServeArgs {
     #[arg(long, env = "BORROWSER_IDLE_EXIT", default_value = "30m", value_name = "DURATION", value_parser = parse_positive)]
     idle_exit: Duration,
     #[arg(long, hide = true)]
-    background: bool,
+    pub background: bool,
     #[command(flatten)]
     vault: vault_svc::Settings,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-pub use self::child::{Signals, run_with_browser};
+pub use self::child::run_with_browser;
 use crate::{args::Limits, client::Client, output};
 
 /// A borrow whose heartbeat, notices and downloads are looked after in the background.

@@ -7,7 +7,8 @@ use borrowser_proto::{
     Verdict, borrow_request::Action, borrow_response::Event,
 };
 use borrowser_shared::{
-    Result, downloads::Downloads, error, fail, grpc::next_message, ids::RequestId, sync::Backoff,
+    Result, clock, downloads::Downloads, error, fail, grpc::next_message, ids::RequestId,
+    sync::Backoff,
 };
 use indicatif::ProgressBar;
 use tokio::{
@@ -50,7 +51,7 @@ pub(super) async fn follow(
         said: Vec::new(),
         bar: None,
     };
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut queued_at) = (Backoff::default(), Instant::now());
     loop {
         let first = follower.id.clone().map_or_else(|| opening.clone(), Action::Attach);
         let result = follower.stream(first).await;
@@ -64,6 +65,9 @@ pub(super) async fn follow(
                     && follower.verdicts.borrow().is_none() =>
             {
                 let Action::Start(terms) = &mut opening else { return Ok(borrow) };
+                let waited = std::mem::replace(&mut queued_at, Instant::now()).elapsed();
+                let wait = terms.wait.and_then(|wait| Duration::try_from(wait).ok());
+                terms.wait = wait.and_then(|wait| clock::to_proto(wait.saturating_sub(waited)));
                 (terms.request_id, follower.id) = (RequestId::generate().to_string(), None);
             }
             (Err(error), None) if error.is_transient() && may_retry && !error.is_unreachable() => {

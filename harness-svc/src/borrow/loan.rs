@@ -24,9 +24,10 @@ use crate::{
     egress::Route,
     gateway::{Borrower, Entrance, Hub},
     metrics::timed,
+    profile::Unpacked,
     runtime_dir::Workdir,
     standby::Warm,
-    vault::{LeaseKeeper, Unpacked},
+    vault::LeaseKeeper,
 };
 
 /// Why a borrow stopped short of an outcome.
@@ -266,9 +267,16 @@ impl<'a> Loan<'a> {
         }
         let (restored, device) =
             (self.take_materialized().await?, self.policy.device.clone().unwrap_or_default());
-        let browser =
-            timed("launch", Browser::launch_on(self.harness, &restored, &self.workdir, &device))
-                .await?;
+        // A step's script has the profile's folder mounted.
+        let paused = match self.terms.run {
+            None => self.harness.standbys.take_paused(&device).await,
+            Some(_) => None,
+        };
+        let browser = timed(
+            "launch",
+            Browser::launch_on(self.harness, &restored, &self.workdir, &device, paused),
+        )
+        .await?;
         Ok(Launched { browser, restored, notices: None })
     }
 

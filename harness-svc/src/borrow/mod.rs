@@ -34,6 +34,7 @@ pub use self::{
     courier::Recipient,
     live::{Ending, Live, View},
     loan::{Lent, Loan, Stop},
+    recovery::Heartbeats,
     registry::Registry,
     slots::Slots,
     terms::{Terms, WAIT_DEFAULT},

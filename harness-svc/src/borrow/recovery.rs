@@ -1,11 +1,17 @@
 //! Closing the records of borrows whose harness died.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
 use borrowser_proto::{Borrow, BorrowOutcome, BorrowState, CloseBorrowResponse};
-use borrowser_shared::{Result, clock, error, ids::InstanceId};
+use borrowser_shared::{
+    Result,
+    clock::{self, Millis},
+    error,
+    ids::InstanceId,
+    sync::lock,
+};
 use sqlx::Row;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::records::Record;
 use crate::Harness;
@@ -13,7 +19,30 @@ use crate::Harness;
 const RECOVERY_INTERVAL_MAX: Duration = Duration::from_secs(2);
 const RECORD_RETENTION: Duration = clock::DAY.saturating_mul(30);
 
+/// The first and the last of this harness's latest unbroken row of heartbeats.
+#[derive(Default)]
+pub struct Heartbeats(Mutex<Option<(Instant, Instant)>>);
+
+impl Heartbeats {
+    fn note(&self, gap_max: Duration) {
+        let (mut row, now) = (lock(&self.0), Instant::now());
+        let first = row.filter(|(_, last)| now - *last <= gap_max).map_or(now, |(first, _)| first);
+        *row = Some((first, now));
+    }
+
+    fn are_steady(&self, over: Duration) -> bool {
+        lock(&self.0).is_some_and(|(first, last)| last - first >= over && last.elapsed() <= over)
+    }
+}
+
 impl Harness {
+    /// An instance last seen before this is silent or dead. While the database is away nobody is
+    /// seen, so only the dead count until others have had time to be heard again.
+    pub(crate) fn silent_since(&self) -> Millis {
+        let lease = self.settings.harness_lease;
+        if self.heartbeats.are_steady(lease / 2) { clock::before(lease) } else { 1 }
+    }
+
     /// If `sole`, every other instance that the database lists is dead.
     pub(crate) async fn start_recovery(&self, sole: bool) -> Result<()> {
         if sole {
@@ -28,7 +57,11 @@ impl Harness {
         self.tasks.spawn(async move {
             loop {
                 sleep(heartbeat).await;
-                if let Err(error) = living.show_life().await {
+                // A connection that has gone silent would otherwise hold up every later one.
+                let shown = timeout(heartbeat * 3, living.show_life()).await;
+                if let Err(error) =
+                    shown.unwrap_or(Err(error!(Unavailable, "the database is too slow")))
+                {
                     tracing::warn!(%error, "cannot record that this harness is alive");
                 }
             }
@@ -54,6 +87,7 @@ impl Harness {
         .bind(&self.peers.own_web_url)
         .execute(self.db.write())
         .await?;
+        self.heartbeats.note(self.settings.harness_lease / 2);
         Ok(())
     }
 
@@ -98,7 +132,7 @@ impl Harness {
     }
 
     async fn close_orphans(&self) -> Result<()> {
-        let silent_since = clock::before(self.settings.harness_lease);
+        let silent_since = self.silent_since();
         let orphans = sqlx::query(
             "SELECT borrows.*, seen_at FROM borrows JOIN instances ON instances.id = instance_id
              WHERE ended_at IS NULL AND seen_at < $1",

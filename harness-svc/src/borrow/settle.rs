@@ -6,7 +6,7 @@ use borrowser_proto::{BorrowOutcome, CheckResult, Cookie, EndCause, SessionStatu
 use borrowser_shared::{Reason, Result, failpoint, ids::Version, state_files::cookie};
 
 use super::{Ending, Lent, Loan, travel};
-use crate::{metrics::timed, vault::Unpacked};
+use crate::{metrics::timed, profile::Unpacked};
 
 impl Loan<'_> {
     /// Closes the browser, if one runs.
@@ -102,11 +102,11 @@ impl Loan<'_> {
         let chromium_major = browser.major_version();
         let closed = browser.close().await;
         failpoint::reached("write_back.after_close");
-        self.workdir.check_room().and(closed)?;
-        let (overlay, left_behind) = captured?;
-        for what in left_behind {
-            self.live.notice(format!("{what} cannot leave the cloud browser, and is not stored"));
+        if travelled.is_none() {
+            self.workdir.check_room()?;
         }
+        let (overlay, notices) = closed.and(captured)?;
+        notices.into_iter().for_each(|text| self.live.notice(text));
         Ok(match &travelled {
             Some(travelled) => travel::homeward(restored, travelled, overlay),
             None => Unpacked { tree: restored.tree, overlay, chromium_major },

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use borrowser_shared::{
     Error, Result, error,
     ids::{BorrowId, TenantId},
+    shares::Shares,
 };
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
@@ -21,6 +22,8 @@ pub struct Slots {
     max: u32,
     setting: &'static str,
     pub(super) seat_freed: Notify,
+    /// A line for each tenant, of which only the first asks the database.
+    seat_lines: Shares,
 }
 
 impl Slots {
@@ -30,6 +33,7 @@ impl Slots {
             max,
             setting,
             seat_freed: Notify::new(),
+            seat_lines: Shares::new(1),
         }
     }
 
@@ -83,15 +87,24 @@ impl Harness {
         let cap = format!(
             "the tenant runs at most {max} at once (`borrowser tenant set --max-browsers`)"
         );
+        // A login window's cap is higher, and so it has a line of its own.
+        let (lines, line) = (&self.slots.seat_lines, format!("{tenant} {max}"));
+        if max == 0 || lines.has_room(&line) && self.try_seat(tenant, max, id).await? {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(busy(&cap));
+        }
+        on_wait(cap.clone());
+        let _first = timeout_at(deadline, lines.take(&line)).await.map_err(|_| busy(&cap))?;
         loop {
             let freed = self.slots.seat_freed.notified();
-            if max == 0 || self.try_seat(tenant, max, id).await? {
+            if self.try_seat(tenant, max, id).await? {
                 return Ok(());
             }
             if Instant::now() >= deadline {
                 return Err(busy(&cap));
             }
-            on_wait(cap.clone());
             let _ = timeout_at(deadline.min(Instant::now() + SEAT_RECHECK), freed).await;
         }
     }

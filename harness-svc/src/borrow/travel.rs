@@ -6,7 +6,7 @@ use borrowser_proto::Overlay;
 use borrowser_shared::{Result, state_files::storage};
 
 use super::Live;
-use crate::{Harness, browser::Portable, runtime_dir::Workdir, vault::Unpacked};
+use crate::{Harness, browser::Portable, profile::Unpacked, runtime_dir::Workdir};
 
 /// The whole login as an overlay, with what is in the tree read out.
 pub(super) async fn outward(

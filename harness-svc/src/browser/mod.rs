@@ -4,9 +4,10 @@ mod check;
 mod chromium;
 mod device;
 mod origins;
+mod paused;
 mod portable;
 mod process;
-mod profile;
+
 mod remote;
 mod requests;
 mod seed;
@@ -28,9 +29,8 @@ pub use self::{
     check::Probe,
     chromium::installations,
     device::window_size,
+    paused::{Paused, PausedLaunch},
     portable::Portable,
-    process::tail,
-    profile::{Materializer, Tree},
     remote::Remote,
     requests::Requests,
 };
@@ -39,8 +39,8 @@ use crate::{
     Harness,
     egress::Egress,
     gateway::{Borrower, Hub, target_id},
+    profile::Unpacked,
     runtime_dir::Workdir,
-    vault::Unpacked,
 };
 
 pub const BLANK: &str = "about:blank";
@@ -79,10 +79,19 @@ impl Browser {
     }
 
     /// Starts Chromium on the tree that is in `workdir`. It has no network until its egress opens.
-    pub async fn launch(harness: &Harness, workdir: &Workdir, device: &Device) -> Result<Self> {
+    pub async fn launch(
+        harness: &Harness,
+        workdir: &Workdir,
+        device: &Device,
+        paused: Option<Paused>,
+    ) -> Result<Self> {
         workdir.check_room()?;
-        let egress = Arc::<Egress>::default();
-        let process = Process::launch(harness, workdir, egress.clone(), device).await?;
+        let process = match paused {
+            Some(paused) => paused.resume(workdir).await?,
+            None => Process::spawn(harness, workdir, device).await?,
+        };
+        let process = process.greet(workdir).await?;
+        let egress = process.egress.clone();
         match open_tab(&process.cdp).await {
             Ok(keeper) => Ok(Self::new(Body::Local(process.into()), keeper, egress)),
             Err(_) => fail!(
@@ -99,6 +108,7 @@ impl Browser {
         stored: &Unpacked,
         workdir: &Workdir,
         device: &Device,
+        paused: Option<Paused>,
     ) -> Result<Self> {
         let origins =
             if stored.tree.is_empty() { stored.overlay.origins.clone() } else { Vec::new() };
@@ -106,7 +116,7 @@ impl Browser {
         let seeded =
             tokio::task::spawn_blocking(move || seed::write_local_storage(&root, &origins))
                 .await??;
-        let browser = Self { seeded, ..Self::launch(harness, workdir, device).await? };
+        let browser = Self { seeded, ..Self::launch(harness, workdir, device, paused).await? };
         let (ours, written_by) = (browser.major_version(), stored.chromium_major);
         if written_by > ours {
             browser.kill().await;
@@ -227,27 +237,32 @@ impl Browser {
         cookies::get(self.cdp(), None).await
     }
 
-    /// What the profile's files will not hold, and what of that could not be read out.
+    /// What the profile's files will not hold, and notices of what could not be read out.
     ///
     /// A local browser has put the origins' storage in its files. A cloud browser has no files
     /// for us, and no gate either, so its pages are closed before anything that they could change
     /// is read.
     pub async fn capture(&self, hub: &Hub) -> Result<(Overlay, Vec<String>)> {
-        let session_storage = match &self.session_storages {
+        let (session_storage, mut notices) = match &self.session_storages {
             Some(storages) => storages.capture().await,
-            None => Vec::new(),
+            None => Default::default(),
         };
-        let Portable { origins, left_behind } = match &self.body {
-            Body::Local(_) => Portable::default(),
-            Body::Cloud(remote) => {
-                hub.close_every_page().await;
-                self.read_storage(remote.visited()).await?
-            }
+        let Body::Cloud(remote) = &self.body else {
+            let cookies = self.cookies().await?;
+            return Ok((Overlay { cookies, origins: Vec::new(), session_storage }, notices));
         };
-        Ok((
-            Overlay { cookies: self.cookies().await?, origins, session_storage },
-            left_behind.into_iter().collect(),
-        ))
+        hub.close_every_page().await;
+        // First, since the provider may stop the browser while the origins are read.
+        let cookies = self.cookies().await?;
+        let (Portable { origins, left_behind }, unread) =
+            self.salvage_storage(remote.visited()).await;
+        notices.extend(
+            left_behind
+                .iter()
+                .map(|what| format!("{what} cannot leave the cloud browser, and is not stored")),
+        );
+        notices.extend(unread);
+        Ok((Overlay { cookies, origins, session_storage }, notices))
     }
 
     /// The error for a browser that went away by itself.

@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 
 use borrowser_proto::OriginStorage;
-use borrowser_shared::{Result, snapshot::PROFILE_FOLDER, state_files::storage};
+use borrowser_shared::{
+    Reason, Result, cdp::Captured, snapshot::PROFILE_FOLDER, state_files::storage,
+};
 
 use super::{Browser, origins::origins_with_storage};
-use crate::{Harness, runtime_dir::Workdir, vault::Unpacked};
+use crate::{Harness, profile::Unpacked, runtime_dir::Workdir};
 
 #[derive(Default)]
 pub struct Portable {
@@ -30,7 +32,8 @@ impl Portable {
         if origins.is_empty() {
             return Ok(portable);
         }
-        let browser = Browser::launch_on(harness, stored, workdir, &Default::default()).await?;
+        let browser =
+            Browser::launch_on(harness, stored, workdir, &Default::default(), None).await?;
         let reading = async {
             browser.restore(&stored.overlay).await?;
             browser.read_storage(origins).await
@@ -46,20 +49,43 @@ impl Portable {
     }
 }
 
+impl Portable {
+    fn add(&mut self, origin: &str, captured: Captured) {
+        let kinds = captured.left_behind.iter();
+        self.left_behind.extend(kinds.map(|kind| format!("a {kind} in the IndexedDB of {origin}")));
+        self.origins.push(captured.storage);
+    }
+}
+
 impl Browser {
     /// One entry for each origin, even if it is empty.
-    pub(super) async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
+    async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
         let (workbench, mut portable) = (self.workbench().await?, Portable::default());
         for origin in origins {
-            let captured = workbench.capture(&origin).await?;
-            portable.left_behind.extend(
-                captured
-                    .left_behind
-                    .iter()
-                    .map(|kind| format!("a {kind} in the IndexedDB of {origin}")),
-            );
-            portable.origins.push(captured.storage);
+            portable.add(&origin, workbench.capture(&origin).await?);
         }
         Ok(portable)
+    }
+
+    /// The same, but an origin that cannot be read costs only itself, and gets a notice.
+    pub(super) async fn salvage_storage(&self, origins: Vec<String>) -> (Portable, Vec<String>) {
+        let (mut workbench, mut portable, mut notices) =
+            (self.workbench().await, Portable::default(), Vec::new());
+        for origin in origins {
+            let captured =
+                async { workbench.as_ref().map_err(Clone::clone)?.capture(&origin).await };
+            match captured.await {
+                Ok(captured) => portable.add(&origin, captured),
+                Err(error) => {
+                    let why = &error.message;
+                    notices.push(format!("the storage of {origin} could not be read from the cloud browser ({why}), so it stays as it was"));
+                    // A paid browser that hangs is not waited for again.
+                    if error.reason == Reason::BrowserCrashed {
+                        workbench = Err(error);
+                    }
+                }
+            }
+        }
+        (portable, notices)
     }
 }

@@ -1,6 +1,6 @@
 //! A Chromium process, and the CDP pipe to it.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use borrowser_proto::Device;
 use borrowser_shared::{
@@ -11,12 +11,7 @@ use borrowser_shared::{
 use futures::StreamExt;
 use serde_json::json;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::UnixStream,
-    process::{Child, ChildStderr},
-    sync::mpsc,
-    task::JoinSet,
-    time::timeout,
+    io::AsyncWriteExt, net::UnixStream, process::Child, sync::mpsc, task::JoinSet, time::timeout,
 };
 use tokio_util::{
     codec::{AnyDelimiterCodec, FramedRead},
@@ -35,7 +30,6 @@ use crate::{
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
-const STDERR_TAIL_BYTES: usize = 400;
 
 pub struct Process {
     pub cdp: Cdp,
@@ -44,6 +38,8 @@ pub struct Process {
     pub product: String,
     /// The downloads folder as the browser sees it.
     pub downloads_inside: String,
+    pub egress: Arc<Egress>,
+    program: PathBuf,
     child: Child,
     /// Every process of the browser holds its stderr, so this ends when the last of them does.
     stderr: AbortOnDropHandle<String>,
@@ -51,20 +47,22 @@ pub struct Process {
 }
 
 impl Process {
-    pub async fn launch(
-        harness: &Harness,
-        workdir: &Workdir,
-        egress: Arc<Egress>,
-        device: &Device,
-    ) -> Result<Self> {
+    /// Chromium is on its way when this returns. [`Process::greet`] it next.
+    pub async fn spawn(harness: &Harness, workdir: &Workdir, device: &Device) -> Result<Self> {
         let (sandbox, program) =
             (&harness.sandbox, chromium::find(harness.settings.chromium.as_deref())?);
         let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
         let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
         let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on(), device);
-        let mut confined =
-            sandbox.spawn_browser(&program, arguments, &[&profile, &downloads], device)?;
-        let stderr = AbortOnDropHandle::new(tokio::spawn(tail(confined.child.stderr.take())));
+        let mut confined = sandbox.spawn_browser(
+            &program,
+            arguments,
+            &[&profile, &downloads],
+            device,
+            super::window_size(device),
+        )?;
+        let stderr =
+            AbortOnDropHandle::new(tokio::spawn(sandbox::tail(confined.child.stderr.take())));
         let listener = timeout(START_TIMEOUT, sandbox.proxy_listener(&confined)).await;
 
         let Confined { child, control } = confined;
@@ -75,6 +73,8 @@ impl Process {
             switchboard,
             product: String::new(),
             downloads_inside,
+            egress: Arc::default(),
+            program,
             child,
             stderr,
             tasks: JoinSet::new(),
@@ -83,7 +83,7 @@ impl Process {
             return Err(sandbox::unavailable(&process.kill().await));
         };
         if let Some(listener) = listener {
-            process.tasks.spawn(egress.serve(listener));
+            process.tasks.spawn(process.egress.clone().serve(listener));
         }
         process.tasks.spawn(carry(
             control,
@@ -91,15 +91,19 @@ impl Process {
             process.cdp.clone(),
             process.switchboard.clone(),
         ));
-        match process.cdp.text(None, "Browser.getVersion", json!({}), "product").await {
-            Ok(product) => Ok(Self { product, ..process }),
+        Ok(process)
+    }
+
+    pub async fn greet(self, workdir: &Workdir) -> Result<Self> {
+        match self.cdp.text(None, "Browser.getVersion", json!({}), "product").await {
+            Ok(product) => Ok(Self { product, ..self }),
             Err(_) => {
-                let said = process.kill().await;
+                let program = self.program.display().to_string();
+                let said = self.kill().await;
                 workdir.check_room()?;
                 fail!(
                     BrowserStartFailed,
-                    "{} did not start ({said}); run `borrowser doctor`",
-                    program.display()
+                    "{program} did not start ({said}); run `borrowser doctor`"
                 )
             }
         }
@@ -160,19 +164,4 @@ async fn carry(
     };
     tokio::select! { () = writing => {}, () = reading => {}, () = cdp.closed() => {} }
     cdp.close();
-}
-
-/// The last words that a program wrote, on one line.
-pub async fn tail(stderr: Option<ChildStderr>) -> String {
-    let Some(mut stderr) = stderr else { return String::new() };
-    let (mut kept, mut buffer) = (Vec::new(), [0; 4096]);
-    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
-        kept.extend(&buffer[..read]);
-        kept.drain(..kept.len().saturating_sub(STDERR_TAIL_BYTES));
-    }
-    let words: Vec<_> = String::from_utf8_lossy(&kept)
-        .split_whitespace()
-        .map(|word| word.replace(char::is_control, ""))
-        .collect();
-    if words.is_empty() { "it printed nothing".into() } else { words.join(" ") }
 }

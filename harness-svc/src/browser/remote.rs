@@ -1,7 +1,7 @@
 //! A cloud browser, and the WebSocket to it.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -31,7 +31,8 @@ pub struct Remote {
     pub switchboard: Arc<Switchboard>,
     pub product: String,
     pub rental: Rental,
-    visited: Arc<Mutex<BTreeSet<String>>>,
+    /// Each origin, and whether a tab has shown it, and not only a frame.
+    visited: Arc<Mutex<BTreeMap<String, bool>>>,
     notice: Box<dyn Fn(String) + Send + Sync>,
     _following: Observer,
     _keep_alive: AbortOnDropHandle<()>,
@@ -74,18 +75,18 @@ impl Remote {
             }
         };
         failpoint::reached("cloud.after_connect");
-        let (cdp, visited) = (socket.cdp.clone(), Arc::<Mutex<BTreeSet<String>>>::default());
+        let (cdp, visited) = (socket.cdp.clone(), Arc::<Mutex<BTreeMap<String, bool>>>::default());
         let following = cdp.observe({
             let visited = visited.clone();
             move |event| {
-                let navigated: Option<Value> =
-                    (event.method == "Page.frameNavigated").then(|| event.parse()).flatten();
-                let origin = navigated.and_then(|navigated| {
-                    web_origin(navigated["frame"]["securityOrigin"].as_str()?)
-                });
-                let mut visited = lock(&visited);
-                if visited.len() < ORIGINS_MAX {
-                    visited.extend(origin);
+                if event.method == "Page.frameNavigated"
+                    && let Some(Value::Object(navigated)) = event.parse()
+                    && let Some(frame) = navigated.get("frame")
+                    && let Some(origin) = frame["securityOrigin"].as_str().and_then(web_origin)
+                    && let mut visited = lock(&visited)
+                    && visited.len() < ORIGINS_MAX
+                {
+                    *visited.entry(origin).or_default() |= frame["parentId"].is_null();
                 }
             }
         });
@@ -107,9 +108,11 @@ impl Remote {
         })
     }
 
-    /// The origins whose storage may have changed.
-    pub fn visited(&self) -> BTreeSet<String> {
-        lock(&self.visited).clone()
+    /// The origins whose storage may have changed. Frames' come last, in case time runs out.
+    pub fn visited(&self) -> Vec<String> {
+        let mut visited = Vec::from_iter(lock(&self.visited).clone());
+        visited.sort_by_key(|(_, in_a_tab)| !in_a_tab);
+        visited.into_iter().map(|(origin, _)| origin).collect()
     }
 
     /// Says why, if the browser could not be stopped now.

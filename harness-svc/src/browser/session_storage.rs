@@ -18,12 +18,16 @@ use borrowser_shared::{
     state_files::storage::{items_to_json, literal},
     sync::lock,
 };
+use bytesize::ByteSize;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 const SEED_SCRIPT: &str = include_str!("session_storage.js");
 /// A tab that is busy or shows a dialog does not answer.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Half of what an overlay may hold.
+const BYTES_MAX: usize = 32 << 20;
 
 /// An origin, and the top-level site if it is a cross-site frame's.
 type Place = (String, String);
@@ -41,9 +45,18 @@ struct Follower {
 
 #[derive(Default)]
 struct State {
-    items: BTreeMap<Place, BTreeMap<String, String>>,
+    copies: Copies,
     /// By CDP session. A frame in another process counts as a tab.
     tabs: HashMap<String, Tab>,
+}
+
+/// One for each place that has items.
+#[derive(Default)]
+struct Copies {
+    items: BTreeMap<Place, BTreeMap<String, String>>,
+    bytes: usize,
+    /// The first origin that was dropped for room.
+    dropped: Option<String>,
 }
 
 #[derive(Default)]
@@ -76,8 +89,14 @@ impl SessionStorages {
     pub async fn follow(cdp: &Cdp, keeper: &str, stored: &[SessionStorage]) -> Result<Self> {
         let mut state = State::default();
         for SessionStorage { origin, partition_site, items } in stored {
-            let pairs = items.iter().map(|item| (item.name_json.clone(), item.value_json.clone()));
-            state.items.entry((origin.clone(), partition_site.clone())).or_default().extend(pairs);
+            let place = (origin.clone(), partition_site.clone());
+            for item in items {
+                state.copies.apply(
+                    &place,
+                    Some(item.name_json.clone()),
+                    Some(item.value_json.clone()),
+                );
+            }
         }
         let follower = Arc::new(Follower {
             cdp: cdp.clone(),
@@ -97,7 +116,8 @@ impl SessionStorages {
         Ok(Self { follower, _observer: observer })
     }
 
-    pub async fn capture(&self) -> Vec<SessionStorage> {
+    /// Also returns a notice, if some had to be dropped.
+    pub async fn capture(&self) -> (Vec<SessionStorage>, Vec<String>) {
         // Each tab's answer comes after the changes that it has made.
         let tabs: Vec<_> = lock(&self.follower.state).tabs.keys().cloned().collect();
         let flushes =
@@ -105,13 +125,49 @@ impl SessionStorages {
         let _ = tokio::time::timeout(FLUSH_TIMEOUT, futures::future::join_all(flushes)).await;
 
         let state = lock(&self.follower.state);
-        let places = state.items.iter().map(|((origin, site), items)| SessionStorage {
+        let places = state.copies.items.iter().map(|((origin, site), items)| SessionStorage {
             origin: origin.clone(),
             partition_site: site.clone(),
             items: to_items(items),
         });
-        places.collect()
+        let notice = state.copies.dropped.iter().map(|origin| {
+            format!("sessionStorage came to over {}, so the largest origins' is not stored, {origin} among them", ByteSize(BYTES_MAX as u64))
+        });
+        (places.collect(), notice.collect())
     }
+}
+
+impl Copies {
+    /// With no value it removes the item, and with no name all of them.
+    fn apply(&mut self, place: &Place, name: Option<String>, value: Option<String>) {
+        let Some(name) = name else {
+            self.bytes -= self.items.remove(place).map_or(0, |items| size_of(&items));
+            return;
+        };
+        let items = self.items.entry(place.clone()).or_default();
+        self.bytes -= items.remove(&name).map_or(0, |old| name.len() + old.len());
+        if let Some(value) = value {
+            self.bytes += name.len() + value.len();
+            items.insert(name, value);
+        } else if items.is_empty() {
+            self.items.remove(place);
+        }
+    }
+
+    /// The largest go first, since a login is small.
+    fn trim(&mut self) {
+        while self.bytes > BYTES_MAX
+            && let Some((place, _)) = self.items.iter().max_by_key(|(_, items)| size_of(items))
+        {
+            let place = place.clone();
+            self.apply(&place, None, None);
+            self.dropped.get_or_insert(place.0);
+        }
+    }
+}
+
+fn size_of(items: &BTreeMap<String, String>) -> usize {
+    items.iter().map(|(name, value)| name.len() + value.len()).sum()
 }
 
 impl Follower {
@@ -156,15 +212,8 @@ impl Follower {
     fn on_change(self: &Arc<Self>, tab: &str, change: &Change) {
         let Some(place) = place_of(&change.storage_id.storage_key) else { return };
         let mut state = lock(&self.state);
-        let items = state.items.entry(place.clone()).or_default();
-        match (change.key.map(literal), change.new_value.map(literal)) {
-            (Some(name), Some(value)) => drop(items.insert(name, value)),
-            (Some(name), None) => drop(items.remove(&name)),
-            (None, _) => items.clear(),
-        }
-        if items.is_empty() {
-            state.items.remove(&place);
-        }
+        state.copies.apply(&place, change.key.map(literal), change.new_value.map(literal));
+        state.copies.trim();
         // Seeding is a change too, so this is also how a first visit is noticed.
         let unvisited = state.tabs.iter().filter(|(_, tab)| !tab.visited.contains(&place));
         let outdated: Vec<_> = unvisited.map(|(id, _)| id.clone()).collect();
@@ -188,7 +237,7 @@ impl Follower {
                 json!({"identifier": script}),
             );
         }
-        let seeds = state.items.iter().filter(|(place, _)| !tab.visited.contains(place));
+        let seeds = state.copies.items.iter().filter(|(place, _)| !tab.visited.contains(place));
         let seeds: Vec<_> = seeds.filter_map(|(place, items)| seed(place, items)).collect();
         if seeds.is_empty() {
             return;
@@ -248,4 +297,24 @@ fn to_items(items: &BTreeMap<String, String>) -> Vec<StorageItem> {
         .iter()
         .map(|(name, value)| StorageItem { name_json: name.clone(), value_json: value.clone() })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_cap_the_largest_copy_goes_and_a_login_stays() {
+        let (mut copies, place) =
+            (Copies::default(), |origin: &str| (origin.into(), String::new()));
+        let half = BYTES_MAX / 2;
+        for (origin, bytes) in
+            [("login", 9), ("a", half - 99), ("a", half - 99), ("b", half), ("c", 999)]
+        {
+            copies.apply(&place(origin), Some("k".into()), Some("v".repeat(bytes)));
+            copies.trim();
+        }
+        assert_eq!(Vec::from_iter(copies.items.keys().map(|place| &place.0)), ["a", "c", "login"]);
+        assert_eq!((copies.dropped.as_deref(), copies.bytes), (Some("b"), half - 99 + 999 + 9 + 3));
+    }
 }

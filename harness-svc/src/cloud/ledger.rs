@@ -141,13 +141,19 @@ impl Harness {
     }
 
     pub(super) async fn cloud_records(&self) -> Result<Vec<Record>> {
+        let silent_since = self.silent_since();
         let rows = sqlx::query(WITH_OWNER).fetch_all(self.db.read()).await?;
-        rows.iter().map(|row| self.cloud_record(row)).collect()
+        rows.iter().map(|row| self.cloud_record(row, silent_since)).collect()
     }
 
     pub(super) async fn find_cloud_record(&self, key: &str) -> Result<Option<Record>> {
+        let silent_since = self.silent_since();
         let query = sqlx::query(AssertSqlSafe(format!("{WITH_OWNER} WHERE key = $1"))).bind(key);
-        query.fetch_optional(self.db.read()).await?.map(|row| self.cloud_record(&row)).transpose()
+        query
+            .fetch_optional(self.db.read())
+            .await?
+            .map(|row| self.cloud_record(&row, silent_since))
+            .transpose()
     }
 
     pub(crate) async fn list_cloud_records(
@@ -162,20 +168,24 @@ impl Harness {
         .bind(i64::from(caller.administers_deployment()))
         .bind(page.after.clone().unwrap_or_default())
         .bind(page.limit());
+        let silent_since = self.silent_since();
         let mut rows = query.fetch_all(self.db.read()).await?;
         let next_page_token = page.finish(&mut rows, |row| row.get("key"));
-        let records =
-            rows.iter().map(|row| Ok(self.cloud_record(row)?.to_proto())).collect::<Result<_>>()?;
+        let records = rows
+            .iter()
+            .map(|row| Ok(self.cloud_record(row, silent_since)?.to_proto()))
+            .collect::<Result<_>>()?;
         Ok(ListCloudRecordsResponse { records, next_page_token })
     }
 
-    fn cloud_record(&self, row: &Row) -> Result<Record> {
+    /// Take `silent_since` before the row is read.
+    fn cloud_record(&self, row: &Row, silent_since: Millis) -> Result<Record> {
         let (key, instance): (String, String) = (row.try_get("key")?, row.try_get("instance_id")?);
         let owner = match row.try_get::<Option<Millis>, _>("seen_at")? {
             _ if self.cloud.in_use.has(&key) => Owner::Alive,
             _ if instance.is_empty() || instance == self.runtime.instance.as_str() => Owner::Gone,
             Some(0) => Owner::Gone,
-            Some(seen) if seen >= clock::before(self.settings.harness_lease) => Owner::Alive,
+            Some(seen) if seen >= silent_since => Owner::Alive,
             _ => Owner::Silent,
         };
         Ok(Record {

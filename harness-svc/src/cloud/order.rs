@@ -127,12 +127,12 @@ impl Order {
 
     /// The bodies to create it with. The next is tried only if one is refused outright.
     pub(super) fn bodies(&self, key: &str) -> Result<Vec<Value>> {
+        let adapter = providers::of(self.provider)?;
         let with_extra = |mut body: Value| {
             if let Some(fields) = body.as_object_mut() {
                 fields.retain(|_, value| !value.is_null());
                 for (name, value) in &self.extra {
-                    // Browserbase's adapter has merged its own settings into the caller's.
-                    if fields.contains_key(name) && name != "browserSettings" {
+                    if fields.contains_key(name) && !(value.is_object() && adapter.merges(name)) {
                         fail!(InvalidArgument, "{name:?} is set by another flag too; give it once");
                     }
                     fields.entry(name).or_insert(value.clone());
@@ -140,11 +140,7 @@ impl Order {
             }
             Ok(body)
         };
-        providers::of(self.provider)?
-            .create_bodies(self, key)?
-            .into_iter()
-            .map(with_extra)
-            .collect()
+        adapter.create_bodies(self, key)?.into_iter().map(with_extra).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The API's values, as the templates show them.
 
-use std::{fmt, time::SystemTime};
+use std::fmt;
 
 use askama::filters::HtmlSafe;
 use borrowser_proto::{
@@ -24,11 +24,7 @@ impl fmt::Display for Badge {
 
 impl fmt::Display for When {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self
-            .0
-            .and_then(|at| SystemTime::try_from(at).ok())
-            .map(humantime::format_rfc3339_seconds)
-        {
+        match borrowser_shared::clock::rfc3339(self.0) {
             Some(at) => write!(f, r#"<time datetime="{at}">{at}</time>"#),
             None => f.write_str(r#"<span class="quiet">Never</span>"#),
         }
@@ -181,10 +177,6 @@ impl Named for Borrow {
 
 impl Named for CloudRecord {
     fn named(&self) -> String {
-        self.provider()
-            .as_str_name()
-            .trim_start_matches("PROVIDER_")
-            .to_lowercase()
-            .replace('_', "-")
+        self.provider().word()
     }
 }

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{sandbox::PROXY_ADDRESS, web};
 
-/// Commands that the pipe has not taken yet.
-const UNWRITTEN_MAX: usize = 16;
+/// Of commands that the pipe has not taken yet. Each counts as at least a sixteenth of this.
+const UNWRITTEN_BYTES: usize = 16 << 20;
 const DOWNLOAD_EVENTS_MAX: usize = 256;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const UPLOAD_BY_PATH: &str = "A borrowed browser cannot see your files, so send their content \
@@ -64,7 +64,7 @@ pub async fn serve(socket: WebSocket, hub: &Hub) {
     };
     let (line, queued) = Line::new(hub.closed.child_token());
     hub.switchboard.connect(&root, &line);
-    let (hang_up, unwritten) = (line.hang_up.clone(), Arc::new(Semaphore::new(UNWRITTEN_MAX)));
+    let (hang_up, unwritten) = (line.hang_up.clone(), Arc::new(Semaphore::new(UNWRITTEN_BYTES)));
     let mut client = Client {
         hub,
         socket,
@@ -147,15 +147,21 @@ impl Client<'_> {
                 &*command.method,
                 "Page.close" | "Page.setDownloadBehavior" | "DOM.setFileInputFiles"
             );
-        if is_special && raw.len() > PARSED_BYTES_MAX {
+        if !is_special {
+            return self.forward(&command, raw).await;
+        }
+        if raw.len() > PARSED_BYTES_MAX {
             return self
                 .refuse(&command, "This command's parameters are over 2 MiB. Send them in parts.")
                 .await;
         }
-        let Some(mut params) =
-            is_special.then(|| serde_json::from_str::<Value>(raw).ok()).flatten()
-        else {
-            return self.forward(&command, raw).await;
+        let Ok(mut params) = serde_json::from_str::<Value>(raw) else {
+            return self
+                .refuse(
+                    &command,
+                    "This command's parameters are nested over 128 deep, or are not Unicode.",
+                )
+                .await;
         };
         let context = self.contexts.take_from(&mut params);
         match self.answer(&command, &params, context).await {
@@ -259,7 +265,8 @@ impl Client<'_> {
         let session = command.session_id.unwrap_or(&self.root);
         let text =
             format!(r#"{{"id":{id},"method":{method},"params":{params},"sessionId":"{session}"}}"#);
-        let share = self.unwritten.clone().acquire_owned().await.ok();
+        let cost = text.len().clamp(UNWRITTEN_BYTES / 16, UNWRITTEN_BYTES) as u32;
+        let share = self.unwritten.clone().acquire_many_owned(cost).await.ok();
         self.hub.cdp.send_raw(Outgoing { text, share });
         Ok(())
     }

@@ -56,7 +56,7 @@ async fn try_browser(harness: &Harness) -> Result<String> {
     }
     let _slot = harness.take_slot(Instant::now() + WAIT_DEFAULT / 30, drop).await?;
     let workdir = harness.runtime.workdir(&BorrowId::generate())?;
-    let browser = Browser::launch(harness, &workdir, &Default::default()).await?;
+    let browser = Browser::launch(harness, &workdir, &Default::default(), None).await?;
     let product = browser.product().to_owned();
     browser.kill().await;
     workdir.scrub().await;

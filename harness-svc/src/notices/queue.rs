@@ -81,6 +81,7 @@ impl Harness {
 
     pub(crate) async fn send_notices(self) {
         let (mut sending, shares) = (JoinSet::new(), Shares::new(EACH_TENANT_MAX));
+        let mut sweeps = tokio::time::interval(clock::DAY / 24);
         loop {
             while sending.try_join_next().is_some() {}
             if let Err(error) = self.start_those_due(&mut sending, &shares).await {
@@ -89,11 +90,14 @@ impl Harness {
             tokio::select! {
                 _ = tokio::time::timeout(RECHECK, self.notices.queued.notified()) => {}
                 Some(_) = sending.join_next() => {}
+                _ = sweeps.tick() => if let Err(error) = self.expire_notices().await {
+                    tracing::warn!(%error, "cannot delete old notices");
+                },
             }
         }
     }
 
-    pub(crate) async fn expire_notices(&self) -> Result<()> {
+    async fn expire_notices(&self) -> Result<()> {
         let expire = sqlx::query("DELETE FROM notices WHERE created_at < $1");
         Ok(expire.bind(clock::before(RETENTION)).execute(self.db.write()).await.map(drop)?)
     }

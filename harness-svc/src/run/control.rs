@@ -19,14 +19,8 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use crate::{
     borrow::{Live, Recipient},
     listen,
+    sandbox::commands::{DOWNLOADS, EXPORT, INVALID, LAUNCH, OK},
 };
-
-pub const LAUNCH: &str = "session-launch";
-pub const EXPORT: &str = "session-export";
-pub const INVALID: &str = "session-invalid";
-/// Not a command: the connection goes on to carry downloads.
-pub const DOWNLOADS: &str = "downloads";
-pub const OK: &str = "ok ";
 
 const CONNECTIONS_MAX: usize = 16;
 const FRAME_BYTES_MAX: usize = 1 << 20;

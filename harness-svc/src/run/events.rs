@@ -5,7 +5,7 @@ use std::time::Duration;
 use borrowser_proto::{RunEvent, WatchRunRequest, WatchRunResponse};
 use borrowser_shared::{Result, auth::Caller, db::Transaction, grpc::Outbox, ids::RunId};
 use prost::Message;
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::broadcast, time::Instant};
 
 use crate::Harness;
 
@@ -14,18 +14,36 @@ const RECHECK: Duration = Duration::from_millis(500);
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 const BATCH: i64 = 32;
 
-/// Says when some run may have changed.
-pub struct Changes(watch::Receiver<()>);
+/// Where this replica says which runs it has changed.
+pub struct Changed(broadcast::Sender<RunId>);
+
+/// Says when one run may have changed.
+pub struct Changes(RunId, broadcast::Receiver<RunId>);
+
+impl Default for Changed {
+    fn default() -> Self {
+        Self(broadcast::channel(256).0)
+    }
+}
+
+impl Changed {
+    pub fn announce(&self, id: &RunId) {
+        let _ = self.0.send(id.clone());
+    }
+}
 
 impl Changes {
     pub async fn next(&mut self) {
-        let _ = tokio::time::timeout(RECHECK, self.0.changed()).await;
+        let ours = async { while self.1.recv().await.is_ok_and(|id| id != self.0) {} };
+        let _ = tokio::time::timeout(RECHECK, ours).await;
+        // The look that follows covers whatever else is queued.
+        self.1 = self.1.resubscribe();
     }
 }
 
 impl Harness {
-    pub(super) fn run_changes(&self) -> Changes {
-        Changes(self.scheduler.changed.subscribe())
+    pub(super) fn changes_of(&self, id: &RunId) -> Changes {
+        Changes(id.clone(), self.scheduler.changed.0.subscribe())
     }
 
     /// Returns the last sequence number used.
@@ -56,7 +74,8 @@ impl Harness {
         request: WatchRunRequest,
         outbox: Outbox<WatchRunResponse>,
     ) -> Result<()> {
-        let (mut changes, mut checked) = (self.run_changes(), Instant::now());
+        let (mut changes, mut checked) =
+            (self.changes_of(&RunId::parse(&request.id)?), Instant::now());
         let mut after = i64::try_from(request.after_sequence).unwrap_or(i64::MAX);
         loop {
             // Read first: a run's last event is there once it shows as ended.

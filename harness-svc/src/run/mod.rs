@@ -171,7 +171,8 @@ impl Harness {
     }
 
     pub(crate) async fn cancel_run(&self, caller: &Caller, id: &str) -> Result<Run> {
-        let (id, mut changes) = (self.visible_run(caller, id).await?.id, self.run_changes());
+        let id = self.visible_run(caller, id).await?.id;
+        let mut changes = self.changes_of(&id);
         let cancel = |change: &mut state::Change| {
             change.cancel();
             Ok(())

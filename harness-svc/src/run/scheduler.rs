@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{state::Outcome, step::Execution, store::Stored};
+use super::{events::Changed, state::Outcome, step::Execution, store::Stored};
 use crate::Harness;
 
 /// Runs that were queued on another replica, and claims that lapse, send no wake-up here.
@@ -21,7 +21,7 @@ const SWEEP: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Scheduler {
-    pub(super) changed: watch::Sender<()>,
+    pub(super) changed: Changed,
     due: Notify,
     /// Each run of this replica, with what tells it to stop.
     executing: watch::Sender<HashMap<RunId, CancellationToken>>,
@@ -81,7 +81,7 @@ impl Harness {
             let result = tokio::select! {
                 biased;
                 () = self.scheduler.closing.cancelled() => return,
-                _ = sweeps.tick() => self.sweep_archives().await.and(self.expire_notices().await).and(self.take_runs().await),
+                _ = sweeps.tick() => self.sweep_archives().await.and(self.take_runs().await),
                 _ = timeout(RECHECK, self.scheduler.due.notified()) => self.take_runs().await,
             };
             if let Err(error) = result {

@@ -279,7 +279,7 @@ impl Harness {
             archives::delete_all_but(&mut *tx, &id, &[&progress.output, FOLDER]).await?;
         }
         tx.commit().await?;
-        self.scheduler.changed.send_replace(());
+        self.scheduler.changed.announce(&id);
         if has_alert {
             self.notices.wake();
         }

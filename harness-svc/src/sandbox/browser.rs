@@ -11,7 +11,6 @@ use borrowser_shared::{Result, fail};
 use tokio::{net::TcpListener, process::Command};
 
 use super::{Confined, Sandbox, handover, inside};
-use crate::browser;
 
 /// A folder that the browser may write to.
 pub struct Shared {
@@ -32,6 +31,7 @@ impl Sandbox {
         arguments: Vec<OsString>,
         folders: &[&Shared],
         device: &Device,
+        (width, height): (u32, u32),
     ) -> Result<Confined> {
         if device.headed && !(self.is_on() && Path::new(inside::XVFB).exists()) {
             fail!(
@@ -55,7 +55,7 @@ impl Sandbox {
             None => Command::new(&self.helper),
         };
         let role = if self.is_on() { inside::BROWSER } else { inside::UNCONFINED_BROWSER };
-        let (width, height) = browser::window_size(device);
+
         let screen = if device.headed { format!("{width}x{height}x24") } else { String::new() };
         command
             .args([inside::MARKER, role, &device.time_zone, &screen])

@@ -6,6 +6,7 @@
 //! `browser` and `step` start the two kinds from outside. `inside` is what runs first within them.
 
 mod browser;
+pub mod commands;
 mod handover;
 mod inside;
 mod step;
@@ -18,13 +19,14 @@ use std::{
 
 use borrowser_shared::{Error, Result, error};
 use tokio::{
+    io::AsyncReadExt,
     net::UnixStream,
-    process::{Child, Command},
+    process::{Child, ChildStderr, Command},
 };
 
 pub use self::{
     browser::Shared,
-    inside::run_if_helper,
+    inside::{close_inherited_descriptors, run_if_helper},
     step::{SessionFolders, StepSandbox},
 };
 use crate::Settings;
@@ -35,6 +37,7 @@ const SERVICES_IP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 pub const CDP_ADDRESS: SocketAddrV4 = SocketAddrV4::new(SERVICES_IP, 9222);
 const SESSION_ADDRESS: SocketAddrV4 = SocketAddrV4::new(SERVICES_IP, 9223);
 
+const STDERR_TAIL_BYTES: usize = 400;
 const HELPER_INSIDE: &str = "/run/borrowser/helper";
 /// Not all of /usr or /etc: /usr/local, /usr/src and most of /etc hold the host's own things.
 const SYSTEM_PATHS: &[&str] = &[
@@ -51,6 +54,13 @@ const SYSTEM_PATHS: &[&str] = &[
     "/etc/ld.so.cache",
     "/etc/localtime",
     "/etc/ssl/certs",
+    // Where other distributions keep what that folder links to. The rest of /etc/pki has keys.
+    "/etc/ssl/cert.pem",
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/tls/certs",
+    "/var/lib/ca-certificates",
     "/var/cache/fontconfig",
 ];
 
@@ -70,7 +80,8 @@ pub struct Confined {
 }
 
 impl Sandbox {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    /// `browsers` are the folders of those installed, which steps do not see.
+    pub fn new(settings: &Settings, browsers: impl Iterator<Item = PathBuf>) -> Result<Self> {
         if settings.no_sandbox {
             tracing::warn!(
                 "browsers run with no sandbox, and can reach this user's files and network"
@@ -80,7 +91,7 @@ impl Sandbox {
             bwrap: (!settings.no_sandbox).then(|| settings.bwrap.clone()),
             helper: std::env::current_exe()?,
             disk_bytes: settings.sandbox_disk.as_u64(),
-            step_mounts: step::Mounts::new(settings)?,
+            step_mounts: step::Mounts::new(settings, browsers)?,
         })
     }
 
@@ -142,4 +153,19 @@ pub fn unavailable(why: &str) -> Error {
          unprivileged user namespaces (see docs/operations.md), or restart the server with \
          BORROWSER_NO_SANDBOX=true to lend browsers without one"
     )
+}
+
+/// The last words that a program wrote, on one line.
+pub async fn tail(stderr: Option<ChildStderr>) -> String {
+    let Some(mut stderr) = stderr else { return String::new() };
+    let (mut kept, mut buffer) = (Vec::new(), [0; 4096]);
+    while let Ok(read @ 1..) = stderr.read(&mut buffer).await {
+        kept.extend(&buffer[..read]);
+        kept.drain(..kept.len().saturating_sub(STDERR_TAIL_BYTES));
+    }
+    let words: Vec<_> = String::from_utf8_lossy(&kept)
+        .split_whitespace()
+        .map(|word| word.replace(char::is_control, ""))
+        .collect();
+    if words.is_empty() { "it printed nothing".into() } else { words.join(" ") }
 }

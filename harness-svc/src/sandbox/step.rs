@@ -20,7 +20,7 @@ use tokio::{
 use super::{
     Confined, HELPER_INSIDE, PROXY_ADDRESS, SERVICES_IP, Sandbox, handover, inside, unavailable,
 };
-use crate::{Settings, browser};
+use crate::Settings;
 
 pub(super) const WORKSPACE: &str = "/work";
 const SESSION_FOLDER: &str = "/work/session";
@@ -74,7 +74,7 @@ pub struct Ports {
 }
 
 impl Mounts {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, browsers: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let mut added = Vec::new();
         for mount in settings.step_mounts.iter().filter(|mount| !mount.as_os_str().is_empty()) {
             if !mount.is_absolute() || !mount.exists() {
@@ -93,8 +93,7 @@ impl Mounts {
                     .iter()
                     .any(|system| folder.parent() == Some(Path::new(system)))
         };
-        let mut hidden: Vec<_> =
-            browser::installations(settings.chromium.as_deref()).filter(is_visible).collect();
+        let mut hidden: Vec<_> = browsers.filter(is_visible).collect();
         // /lib is another way into /usr/lib.
         let aliases = hidden
             .iter()
@@ -190,7 +189,7 @@ impl Sandbox {
             timeout(START_TIMEOUT, handover::receive(&confined.control)).await
         else {
             let _ = confined.child.start_kill();
-            return Err(unavailable(&browser::tail(confined.child.stderr.take()).await));
+            return Err(unavailable(&super::tail(confined.child.stderr.take()).await));
         };
         let ports = Ports {
             proxy: handover::listener(proxy)?,

@@ -26,7 +26,7 @@ use borrowser_shared::{
 use tokio::time::Instant;
 use tonic::Streaming;
 
-pub use self::{lease::LeaseKeeper, transfer::Unpacked};
+pub use self::lease::LeaseKeeper;
 
 /// How long a vault may be away before a call that is not a write-back gives up.
 const PATIENCE: Duration = Duration::from_secs(10);

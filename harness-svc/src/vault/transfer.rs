@@ -10,8 +10,8 @@ use std::{
 
 use borrowser_proto::{
     BorrowGrant, CheckResult, CommitFinish, CommitHeader, CommitVersionRequest, DownloadHeader,
-    DownloadVersionRequest, Overlay, StatePart, Transfer, commit_version_request,
-    download_version_response, version_service_client::VersionServiceClient,
+    DownloadVersionRequest, StatePart, Transfer, commit_version_request, download_version_response,
+    version_service_client::VersionServiceClient,
 };
 use borrowser_shared::{
     Result, clock, error,
@@ -24,16 +24,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{PATIENCE, VaultClient};
-use crate::browser::{Materializer, Tree};
+use crate::profile::{Materializer, Unpacked};
 
 const PARTS_IN_FLIGHT: usize = 16;
-
-/// A version whose tree is on disk, with no browser running on it.
-pub struct Unpacked {
-    pub tree: Tree,
-    pub overlay: Overlay,
-    pub chromium_major: u32,
-}
 
 impl VaultClient {
     pub(crate) async fn download(
@@ -53,7 +46,17 @@ impl VaultClient {
         let whole_files = AtomicU32::new(0);
         let header = match grant.version {
             0 => Ok(DownloadHeader::default()),
-            _ => retry(PATIENCE, || self.receive(grant, &whole_files, &parts, &progress)).await,
+            // The patience starts anew whenever files have arrived.
+            _ => loop {
+                let before = whole_files.load(Ordering::Relaxed);
+                match retry(PATIENCE, || self.receive(grant, &whole_files, &parts, &progress)).await
+                {
+                    Err(error)
+                        if error.is_transient() && whole_files.load(Ordering::Relaxed) > before => {
+                    }
+                    result => break result,
+                }
+            },
         };
         drop(parts);
         let written = writing.await?;

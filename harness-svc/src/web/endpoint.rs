@@ -101,10 +101,7 @@ fn terms_in(name: &str, options: Result<Query<Options>, QueryRejection>) -> Resu
     let wait = wait.as_deref().map(humantime::parse_duration).transpose().map_err(|_| invalid())?;
     let provider = match provider.as_deref() {
         None | Some("local") => Provider::Unspecified,
-        Some(name) => {
-            Provider::from_str_name(&format!("PROVIDER_{}", name.to_uppercase().replace('-', "_")))
-                .ok_or_else(invalid)?
-        }
+        Some(name) => Provider::from_word(name).ok_or_else(invalid)?,
     };
     let cloud = Some(CloudOptions { provider: provider.into(), ..Default::default() });
     Ok(StartBorrow {

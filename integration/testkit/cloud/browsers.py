@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -113,6 +114,8 @@ class CdpServer:
 
     def __init__(self, browsers: list[Browser]) -> None:
         self.real = True
+        # Rewrites each command on its way to Chromium.
+        self.tamper: Callable[[Any], Any] = _unchanged
         self._browsers = browsers
         self._server = serve(
             self._serve,
@@ -161,7 +164,7 @@ class CdpServer:
             if self.real:
                 with connect(browser.chromium_url(), proxy=None, max_size=None) as chromium:
                     threading.Thread(target=_pump, args=(chromium, client), daemon=True).start()
-                    _pump(client, chromium)
+                    _pump(client, chromium, lambda command: self.tamper(command))
             else:
                 for command in map(json.loads, client):
                     reply = {key: command[key] for key in ("id", "sessionId") if key in command}
@@ -171,8 +174,12 @@ class CdpServer:
             browser.end()
 
 
-def _pump(source: Connection, sink: Connection) -> None:
+def _unchanged(message: Any) -> Any:
+    return message
+
+
+def _pump(source: Connection, sink: Connection, edit: Callable[[Any], Any] = _unchanged) -> None:
     with contextlib.suppress(WebSocketException, OSError):
         for message in source:
-            sink.send(message)
+            sink.send(edit(message))
     sink.close()

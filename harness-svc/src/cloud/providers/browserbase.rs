@@ -27,6 +27,10 @@ impl Adapter for Browserbase {
         &FACTS
     }
 
+    fn merges(&self, field: &str) -> bool {
+        field == "browserSettings"
+    }
+
     fn create_bodies(&self, order: &Order, key: &str) -> Result<Vec<Value>> {
         let own = http_proxy(&FACTS, order)?.map(|proxy| {
             with_credentials(
@@ -37,10 +41,14 @@ impl Adapter for Browserbase {
         let theirs = order.country.as_ref().map(
             |code| json!({"type": "browserbase", "geolocation": {"country": code.to_uppercase()}}),
         );
-        let mut settings =
-            order.extra.get("browserSettings").filter(|given| given.is_object()).cloned();
+        // By default it keeps a video of the session, and its CDP traffic, which has the login.
+        let mut settings = json!({"recordSession": false, "logSession": false});
+        let given = order.extra.get("browserSettings").and_then(Value::as_object);
+        for (name, value) in given.into_iter().flatten() {
+            settings[name] = value.clone();
+        }
         if let Some(viewport) = size(order) {
-            settings.get_or_insert(json!({}))["viewport"] = viewport;
+            settings["viewport"] = viewport;
         }
         Ok(vec![json!({
             "userMetadata": {LABEL: key},

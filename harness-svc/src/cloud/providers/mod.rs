@@ -40,6 +40,11 @@ pub struct Facts {
 pub trait Adapter: Sync {
     fn facts(&self) -> &'static Facts;
 
+    /// Whether it has merged the caller's extra field of this name with its own.
+    fn merges(&self, _field: &str) -> bool {
+        false
+    }
+
     /// Null fields are left out.
     fn create_bodies(&self, order: &Order, key: &str) -> Result<Vec<Value>>;
 

@@ -77,9 +77,14 @@ fn start_display(screen: &OsStr) -> io::Result<String> {
 }
 
 /// Makes new files private, and closes any descriptor that the harness's own parent left open.
-#[allow(unsafe_code, reason = "no safe call closes a descriptor by its number")]
 fn prepare() -> io::Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    close_inherited_descriptors()
+}
+
+/// Only for the start of `main`, before anything is opened or any thread is started.
+#[allow(unsafe_code, reason = "no safe call closes a descriptor by its number")]
+pub fn close_inherited_descriptors() -> io::Result<()> {
     let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();

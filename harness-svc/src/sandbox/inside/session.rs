@@ -13,9 +13,10 @@ use borrowser_shared::downloads::Downloads;
 use prost::Message;
 
 use super::{COURIER, MARKER};
-use crate::{
-    run::control::{DOWNLOADS, EXPORT, INVALID, LAUNCH, OK},
-    sandbox::{HELPER_INSIDE, SESSION_ADDRESS, step::WORKSPACE},
+use crate::sandbox::{
+    HELPER_INSIDE, SESSION_ADDRESS,
+    commands::{DOWNLOADS, EXPORT, INVALID, LAUNCH, OK},
+    step::WORKSPACE,
 };
 
 pub const COMMANDS: [&str; 3] = [LAUNCH, EXPORT, INVALID];

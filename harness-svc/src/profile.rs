@@ -18,6 +18,13 @@ use borrowser_shared::{
 /// Well above the tick of the kernel's clock for file times.
 const CLOCK_TICK_MS: i64 = 50;
 
+/// A version whose tree is on disk, with no browser running on it.
+pub struct Unpacked {
+    pub tree: Tree,
+    pub overlay: Overlay,
+    pub chromium_major: u32,
+}
+
 /// A profile folder, and what was written to it. All of its methods block.
 pub struct Tree {
     root: PathBuf,
