@@ -20,7 +20,6 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use crate::{
     Harness,
-    borrow::WAIT_DEFAULT,
     browser::{Browser, Portable},
     profile::Unpacked,
     runtime_dir::Workdir,
@@ -161,7 +160,7 @@ impl Harness {
             });
         };
         tokio::select! {
-            slot = self.take_slot(Instant::now() + WAIT_DEFAULT, waiting) => slot,
+            slot = self.take_slot(Instant::now() + clock::WAIT_DEFAULT, waiting) => slot,
             gone = export.outbox.closed() => Err(gone),
         }
     }

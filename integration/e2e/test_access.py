@@ -1,10 +1,16 @@
 """Tokens, roles, tenants and the audit record, through the command line."""
 
+import secrets
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import grpc
+import pytest
+from borrowser import v1
+
+from testkit.api import Api
 from testkit.deployment import Deployment, Embedded
 from testkit.session import Session, storage_state, unique_name
 from testkit.site import Site
@@ -113,6 +119,20 @@ def test_a_tenants_limits(deployment: Deployment, site: Site, profile: Path) -> 
         deployment.cli.ok("tenant", "set", tenant, "--max-browsers", "2", "--max-bytes", "64MiB")
         assert session.try_borrow("--wait", "1s").stdout == "lent\n"
     assert session.load(profile)["version"]["number"] == 2
+
+
+def test_a_repeated_import_is_not_refused_for_the_room_that_it_took(embedded: Embedded) -> None:
+    item = {"name": "noise", "value": secrets.token_hex(700 << 10)}
+    state = storage_state([{"origin": "https://a.example", "localStorage": [item]}])
+    with Api.like(embedded.new_tenant("--max-bytes", "1MiB")) as api:
+
+        def send(request_id: str) -> int:
+            whole = v1.ImportVersionRequest(name="a", request_id=request_id, data=state, last=True)
+            return next(api.stream(v1.ImportVersionResponse, [whole])).version.number
+
+        assert (send("first"), send("first")) == (1, 1)
+        with pytest.raises(grpc.RpcError, match="has no room"):
+            send("second")
 
 
 def test_a_tenants_waiters_get_its_browser_in_order(deployment: Deployment, site: Site) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from testkit import cdp
 from testkit.browsers import attach_page
+from testkit.cli import Loan
 from testkit.cloud import API_KEY, Cloud, CloudEmbedded, Fault, settle
 from testkit.runs import Run, step
 from testkit.session import Session, storage_state
@@ -102,6 +103,26 @@ def test_an_origin_that_cannot_be_read_does_not_cost_the_cookies(
 
     assert f"the storage of {site.url().rstrip('/')} could not be read" in loan.process.stderr.text
     assert "token=rotated" in session.fetch(site.url("/echo"))
+
+
+def test_a_write_back_without_storage_that_may_hold_the_login_fails(
+    cloud: Cloud, session: Session, site: Site
+) -> None:
+    cloud.cdp.real = True
+    cloud.cdp.tamper = lambda command: command.replace(".capture()", ".missing()")
+
+    def visit(loan: Loan) -> None:
+        with loan:
+            with cdp.connect(loan.url) as client:
+                client.heading(site.url("/echo"))
+            assert loan.end().reason == "BROWSER_REFUSED"
+
+    visit(session.cli.hold("login", session.name, *BROWSER_USE))
+    stored = {"origin": site.url(), "localStorage": [{"name": "token", "value": "spent"}]}
+    session.load(storage_state([stored]))
+    visit(session.borrow("--persist", *BROWSER_USE))
+
+    assert [version["source"] for version in session.versions()] == ["import", "import"]
 
 
 def test_browserbase_records_only_when_asked(cloud: Cloud, session: Session) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import stat
+import subprocess
 import time
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from testkit.process import run
 from testkit.runs import Gate
 from testkit.session import Session
 from testkit.site import Site
-from testkit.waiting import until
+from testkit.usage import catches
+from testkit.waiting import TIMEOUT_SECONDS, until
 
 COMMANDS = """serve stop doctor create set login import export borrow borrows fetch ls show versions
     rollback rm tenant token key audit verify"""
@@ -113,12 +115,22 @@ def test_an_interrupted_export_leaves_no_file(site: Site, tmp_path: Path) -> Non
         try:
             export = server.cli.start("export", name, "--format=profile", "-o", tmp_path / "out")
             until(lambda: list(tmp_path.iterdir()), "the export has begun its file")
+            until(lambda: catches(export.pid, signal.SIGTERM), "it is ready for a signal")
             os.kill(export.pid, signal.SIGTERM)
             assert export.wait().status == 128 + signal.SIGTERM
         finally:
             os.kill(server.harness.pid, signal.SIGCONT)
 
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_export_into_a_full_pipe_can_be_interrupted(session: Session, profile: Path) -> None:
+    session.load(profile)
+    argv = [*session.cli.argv, "export", session.name, "--format=profile", "-o", "-"]
+    with subprocess.Popen(argv, env=session.cli.env, stdout=subprocess.PIPE) as export:
+        assert export.stdout.read(2) == b"\x1f\x8b"
+        export.terminate()
+        assert export.wait(TIMEOUT_SECONDS) == -signal.SIGTERM
 
 
 def test_two_signals_end_the_wait_for_a_write_back(cli: Cli, site: Site) -> None:

@@ -26,6 +26,11 @@ def memory(pid: int, field: str) -> int:
     return int(kibibytes) << 10
 
 
+def catches(pid: int, signal: int) -> bool:
+    (mask,) = re.findall(r"^SigCgt:\s+(\w+)", Path(f"/proc/{pid}/status").read_text(), re.M)
+    return bool(int(mask, 16) >> (signal - 1) & 1)
+
+
 def descriptors(pid: int) -> int:
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 

@@ -8,6 +8,9 @@ use crate::{Result, fail};
 
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// How long a borrow waits for the lock and a browser, unless it says.
+pub const WAIT_DEFAULT: Duration = Duration::from_secs(5 * 60);
+
 /// Milliseconds since 1970.
 pub type Millis = i64;
 

@@ -1,6 +1,6 @@
 //! `export`.
 
-use std::path::Path;
+use std::{path::Path, process::ExitCode};
 
 use borrowser_proto::{ExportFormat, ExportVersionRequest, export_version_response::Step};
 use borrowser_shared::Result;
@@ -11,6 +11,7 @@ use crate::{
     args::Format,
     client::Client,
     output::{self, Destination, Output},
+    signals::Signals,
 };
 
 pub async fn run(
@@ -20,13 +21,28 @@ pub async fn run(
     version: Option<u64>,
     format: Format,
     path: &Path,
-) -> Result<()> {
-    let mut file = Destination::open(path)?;
+) -> Result<ExitCode> {
+    let file = Destination::open(path)?;
     let request = ExportVersionRequest {
         name,
         version: version.unwrap_or(0),
         format: ExportFormat::from(format).into(),
     };
+    if matches!(file, Destination::Staged(..)) {
+        // Dropping the work deletes the part of the file that it has written.
+        return Signals::catch()?.interrupt(save(client, output, request, file, path)).await;
+    }
+    // A write to a pipe can block, and a signal must then end the process by itself.
+    save(client, output, request, file, path).await.map(|()| ExitCode::SUCCESS)
+}
+
+async fn save(
+    client: &Client,
+    output: Output,
+    request: ExportVersionRequest,
+    mut file: Destination,
+    path: &Path,
+) -> Result<()> {
     let mut steps = client.harness().export_version(request).await?.into_inner();
     let (bar, mut notices) = (output::progress("exporting", None), Vec::new());
     while let Some(message) = steps.message().await? {

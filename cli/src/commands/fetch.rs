@@ -43,8 +43,9 @@ pub async fn run(
     url: &str,
     screenshot: Option<PathBuf>,
 ) -> Result<ExitCode> {
-    let (url, mut signals) = (parse_site(url)?, Signals::catch()?);
+    let url = parse_site(url)?;
     let screenshot = screenshot.as_deref().map(Destination::open).transpose()?;
+    let mut signals = Signals::catch()?;
     let mut loan = Loan::start(client, terms);
     let fetching = async {
         let ready = loan

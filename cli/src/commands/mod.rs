@@ -25,7 +25,6 @@ use crate::{
     import, loan,
     output::Output,
     runs,
-    signals::Signals,
 };
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -105,10 +104,7 @@ async fn call(client: &Client, output: Output, command: ClientCommand) -> Result
         Rm { name, yes } => sessions::remove(client, output, name, yes).await,
         Import(args) => import::run(client, output, args).await,
         Export { name, format, output: path, version } => {
-            // Dropping the export deletes the part of the file that it has written.
-            return Signals::catch()?
-                .interrupt(export::run(client, output, name, version, format, &path))
-                .await;
+            return export::run(client, output, name, version, format, &path).await;
         }
         Versions { name } => history::list(client, output, name).await,
         Rollback { name, version } => history::rollback(client, output, name, version).await,

@@ -67,7 +67,8 @@ pub(super) async fn follow(
                 let Action::Start(terms) = &mut opening else { return Ok(borrow) };
                 let waited = std::mem::replace(&mut queued_at, Instant::now()).elapsed();
                 let wait = terms.wait.and_then(|wait| Duration::try_from(wait).ok());
-                terms.wait = wait.and_then(|wait| clock::to_proto(wait.saturating_sub(waited)));
+                terms.wait =
+                    clock::to_proto(wait.unwrap_or(clock::WAIT_DEFAULT).saturating_sub(waited));
                 (terms.request_id, follower.id) = (RequestId::generate().to_string(), None);
             }
             (Err(error), None) if error.is_transient() && may_retry && !error.is_unreachable() => {

@@ -267,11 +267,9 @@ impl<'a> Loan<'a> {
         }
         let (restored, device) =
             (self.take_materialized().await?, self.policy.device.clone().unwrap_or_default());
-        // A step's script has the profile's folder mounted.
-        let paused = match self.terms.run {
-            None => self.harness.standbys.take_paused(&device).await,
-            Some(_) => None,
-        };
+        // A step's script has the profile's folder mounted, and an earlier browser may have left downloads.
+        let is_fresh = self.terms.run.is_none() && !self.winding_up;
+        let paused = if is_fresh { self.harness.standbys.take_paused(&device).await } else { None };
         let browser = timed(
             "launch",
             Browser::launch_on(self.harness, &restored, &self.workdir, &device, paused),

@@ -37,7 +37,7 @@ pub use self::{
     recovery::Heartbeats,
     registry::Registry,
     slots::Slots,
-    terms::{Terms, WAIT_DEFAULT},
+    terms::Terms,
 };
 use crate::Harness;
 

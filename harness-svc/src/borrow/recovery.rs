@@ -30,8 +30,9 @@ impl Heartbeats {
         *row = Some((first, now));
     }
 
-    fn are_steady(&self, over: Duration) -> bool {
-        lock(&self.0).is_some_and(|(first, last)| last - first >= over && last.elapsed() <= over)
+    fn have_lasted(&self, length: Duration, gap_max: Duration) -> bool {
+        lock(&self.0)
+            .is_some_and(|(first, last)| last - first >= length && last.elapsed() <= gap_max)
     }
 }
 
@@ -40,7 +41,7 @@ impl Harness {
     /// seen, so only the dead count until others have had time to be heard again.
     pub(crate) fn silent_since(&self) -> Millis {
         let lease = self.settings.harness_lease;
-        if self.heartbeats.are_steady(lease / 2) { clock::before(lease) } else { 1 }
+        if self.heartbeats.have_lasted(lease, lease / 2) { clock::before(lease) } else { 1 }
     }
 
     /// If `sole`, every other instance that the database lists is dead.

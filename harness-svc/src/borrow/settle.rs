@@ -1,6 +1,6 @@
 //! Giving a browser back, and doing with its state what the ending calls for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use borrowser_proto::{BorrowOutcome, CheckResult, Cookie, EndCause, SessionStatus, Verdict};
 use borrowser_shared::{Reason, Result, failpoint, ids::Version, state_files::cookie};
@@ -94,7 +94,15 @@ impl Loan<'_> {
         drop(entrance);
         browser.egress.gate.close();
         hub.replies_are_in().await;
-        let captured = match browser.capture(&hub).await {
+        let had_storage: HashSet<_> = travelled
+            .iter()
+            .flat_map(|sent| &sent.origins)
+            .map(|stored| stored.origin.as_str())
+            .collect();
+        let may_hold_login = |origin: &str, in_a_tab| {
+            had_storage.contains(origin) || in_a_tab && self.terms.is_login()
+        };
+        let captured = match browser.capture(&hub, may_hold_login).await {
             Err(cause) if cause.reason == Reason::BrowserCrashed => Err(browser.why_gone().await),
             captured => captured,
         };

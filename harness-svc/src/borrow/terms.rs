@@ -13,7 +13,6 @@ use borrowser_shared::{
 
 use crate::cloud::Order;
 
-pub const WAIT_DEFAULT: Duration = Duration::from_secs(5 * 60);
 const IDLE_DEFAULT: Duration = Duration::from_secs(30 * 60);
 const LIFETIME_DEFAULT: Duration = Duration::from_secs(4 * 60 * 60);
 /// Longer than any borrow's wait and lifetime together.
@@ -78,7 +77,7 @@ impl Terms {
             persist: start.persist,
             check: start.check || start.check_only,
             run: None,
-            wait: wait.unwrap_or(WAIT_DEFAULT),
+            wait: wait.unwrap_or(clock::WAIT_DEFAULT),
             lease: lease.filter(|_| kind != Kind::Check).unwrap_or(NEVER),
             idle_timeout: idle_timeout.unwrap_or(IDLE_DEFAULT),
             max_lifetime: max_lifetime.unwrap_or(LIFETIME_DEFAULT),

@@ -13,7 +13,10 @@ mod requests;
 mod seed;
 mod session_storage;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use borrowser_proto::{Cookie, Device, OriginStorage, Overlay};
 use borrowser_shared::{
@@ -242,7 +245,13 @@ impl Browser {
     /// A local browser has put the origins' storage in its files. A cloud browser has no files
     /// for us, and no gate either, so its pages are closed before anything that they could change
     /// is read.
-    pub async fn capture(&self, hub: &Hub) -> Result<(Overlay, Vec<String>)> {
+    /// `may_hold_login` is asked of each origin that it has visited, and told whether a tab showed
+    /// it. If such an origin cannot be read the capture fails, where any other is only left out.
+    pub async fn capture(
+        &self,
+        hub: &Hub,
+        may_hold_login: impl Fn(&str, bool) -> bool,
+    ) -> Result<(Overlay, Vec<String>)> {
         let (session_storage, mut notices) = match &self.session_storages {
             Some(storages) => storages.capture().await,
             None => Default::default(),
@@ -254,14 +263,19 @@ impl Browser {
         hub.close_every_page().await;
         // First, since the provider may stop the browser while the origins are read.
         let cookies = self.cookies().await?;
-        let (Portable { origins, left_behind }, unread) =
-            self.salvage_storage(remote.visited()).await;
+        let (vital, others): (BTreeMap<_, _>, _) = remote
+            .visited()
+            .into_iter()
+            .partition(|(origin, in_a_tab)| may_hold_login(origin, *in_a_tab));
+        let mut portable = self.read_storage(vital.into_keys().collect()).await?;
+        notices.extend(self.salvage_storage(others.into_keys().collect(), &mut portable).await);
+        let Portable { origins, left_behind } = portable;
         notices.extend(
             left_behind
                 .iter()
                 .map(|what| format!("{what} cannot leave the cloud browser, and is not stored")),
         );
-        notices.extend(unread);
+
         Ok((Overlay { cookies, origins, session_storage }, notices))
     }
 

@@ -3,7 +3,10 @@
 //! Chromium learns which profile to open from the file `Local State`. Here that is a named pipe,
 //! so it loads its libraries, starts its zygotes, and then waits until the pipe is written to.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
 
 use borrowser_proto::Device;
 use borrowser_shared::{Result, error, fail, snapshot::PROFILE_FOLDER};
@@ -35,11 +38,12 @@ pub struct Paused {
     process: Process,
     gate: pipe::Sender,
     workdir: Workdir,
+    installed: Option<SystemTime>,
 }
 
 impl PausedLaunch {
     pub async fn is_ready(&self) -> bool {
-        self.0.lock().await.as_ref().is_some_and(Paused::is_alive)
+        self.0.lock().await.as_ref().is_some_and(Paused::is_usable)
     }
 
     pub async fn prepare(&self, harness: &Harness) -> Result<()> {
@@ -54,7 +58,7 @@ impl PausedLaunch {
         if *device != Device::default() {
             return None;
         }
-        timeout(WORTH_WAITING, self.0.lock()).await.ok()?.take().filter(Paused::is_alive)
+        timeout(WORTH_WAITING, self.0.lock()).await.ok()?.take().filter(Paused::is_usable)
     }
 }
 
@@ -79,11 +83,13 @@ impl Paused {
         if workdir.profile().join(PROFILE_FOLDER).exists() {
             fail!(BrowserStartFailed, "this Chromium opens its profile before it reads {GATE}");
         }
-        Ok(Self { process, gate, workdir })
+        Ok(Self { installed: process.program_time(), process, gate, workdir })
     }
 
-    fn is_alive(&self) -> bool {
+    /// After an upgrade, it could be too old for a profile that the new Chromium has written.
+    fn is_usable(&self) -> bool {
         self.process.cdp.closed().now_or_never().is_none()
+            && self.process.program_time() == self.installed
     }
 
     /// Lets it go on, with the tree that is in `workdir`.

@@ -59,7 +59,7 @@ impl Portable {
 
 impl Browser {
     /// One entry for each origin, even if it is empty.
-    async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
+    pub(super) async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
         let (workbench, mut portable) = (self.workbench().await?, Portable::default());
         for origin in origins {
             portable.add(&origin, workbench.capture(&origin).await?);
@@ -67,18 +67,21 @@ impl Browser {
         Ok(portable)
     }
 
-    /// The same, but an origin that cannot be read costs only itself, and gets a notice.
-    pub(super) async fn salvage_storage(&self, origins: Vec<String>) -> (Portable, Vec<String>) {
-        let (mut workbench, mut portable, mut notices) =
-            (self.workbench().await, Portable::default(), Vec::new());
+    /// Adds what can be read of these origins, and returns a notice for each of the others.
+    pub(super) async fn salvage_storage(
+        &self,
+        origins: BTreeSet<String>,
+        into: &mut Portable,
+    ) -> Vec<String> {
+        let (mut workbench, mut notices) = (self.workbench().await, Vec::new());
         for origin in origins {
             let captured =
                 async { workbench.as_ref().map_err(Clone::clone)?.capture(&origin).await };
             match captured.await {
-                Ok(captured) => portable.add(&origin, captured),
+                Ok(captured) => into.add(&origin, captured),
                 Err(error) => {
                     let why = &error.message;
-                    notices.push(format!("the storage of {origin} could not be read from the cloud browser ({why}), so it stays as it was"));
+                    notices.push(format!("the storage of {origin} could not be read from the cloud browser ({why}), and is not stored"));
                     // A paid browser that hangs is not waited for again.
                     if error.reason == Reason::BrowserCrashed {
                         workbench = Err(error);
@@ -86,6 +89,6 @@ impl Browser {
                 }
             }
         }
-        (portable, notices)
+        notices
     }
 }

@@ -1,6 +1,10 @@
 //! A Chromium process, and the CDP pipe to it.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use borrowser_proto::Device;
 use borrowser_shared::{
@@ -107,6 +111,11 @@ impl Process {
                 )
             }
         }
+    }
+
+    /// Of the binary that is on disk now.
+    pub fn program_time(&self) -> Option<SystemTime> {
+        self.program.metadata().and_then(|binary| binary.modified()).ok()
     }
 
     /// Asks the browser to write everything out and exit. A signal would lose recent changes.

@@ -108,11 +108,9 @@ impl Remote {
         })
     }
 
-    /// The origins whose storage may have changed. Frames' come last, in case time runs out.
-    pub fn visited(&self) -> Vec<String> {
-        let mut visited = Vec::from_iter(lock(&self.visited).clone());
-        visited.sort_by_key(|(_, in_a_tab)| !in_a_tab);
-        visited.into_iter().map(|(origin, _)| origin).collect()
+    /// The origins whose storage may have changed, and whether a tab has shown each.
+    pub fn visited(&self) -> BTreeMap<String, bool> {
+        lock(&self.visited).clone()
     }
 
     /// Says why, if the browser could not be stopped now.

@@ -5,7 +5,7 @@
 //! before the first script of its first visit.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -55,8 +55,8 @@ struct State {
 struct Copies {
     items: BTreeMap<Place, BTreeMap<String, String>>,
     bytes: usize,
-    /// The first origin that was dropped for room.
-    dropped: Option<String>,
+    /// For room. They stay dropped, since a later change would store only a part.
+    dropped: BTreeSet<Place>,
 }
 
 #[derive(Default)]
@@ -130,7 +130,7 @@ impl SessionStorages {
             partition_site: site.clone(),
             items: to_items(items),
         });
-        let notice = state.copies.dropped.iter().map(|origin| {
+        let notice = state.copies.dropped.first().into_iter().map(|(origin, _)| {
             format!("sessionStorage came to over {}, so the largest origins' is not stored, {origin} among them", ByteSize(BYTES_MAX as u64))
         });
         (places.collect(), notice.collect())
@@ -144,6 +144,9 @@ impl Copies {
             self.bytes -= self.items.remove(place).map_or(0, |items| size_of(&items));
             return;
         };
+        if self.dropped.contains(place) {
+            return;
+        }
         let items = self.items.entry(place.clone()).or_default();
         self.bytes -= items.remove(&name).map_or(0, |old| name.len() + old.len());
         if let Some(value) = value {
@@ -161,7 +164,7 @@ impl Copies {
         {
             let place = place.clone();
             self.apply(&place, None, None);
-            self.dropped.get_or_insert(place.0);
+            self.dropped.insert(place);
         }
     }
 }
@@ -309,12 +312,12 @@ mod tests {
             (Copies::default(), |origin: &str| (origin.into(), String::new()));
         let half = BYTES_MAX / 2;
         for (origin, bytes) in
-            [("login", 9), ("a", half - 99), ("a", half - 99), ("b", half), ("c", 999)]
+            [("login", 9), ("a", half - 99), ("a", half - 99), ("b", half), ("c", 999), ("b", 1)]
         {
             copies.apply(&place(origin), Some("k".into()), Some("v".repeat(bytes)));
             copies.trim();
         }
         assert_eq!(Vec::from_iter(copies.items.keys().map(|place| &place.0)), ["a", "c", "login"]);
-        assert_eq!((copies.dropped.as_deref(), copies.bytes), (Some("b"), half - 99 + 999 + 9 + 3));
+        assert_eq!((copies.dropped, copies.bytes), ([place("b")].into(), half - 99 + 999 + 9 + 3));
     }
 }

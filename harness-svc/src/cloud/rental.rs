@@ -18,7 +18,7 @@ use super::{
     account::{Account, Trouble},
     ledger::{Attempts, Owner, Record},
 };
-use crate::{Harness, borrow::WAIT_DEFAULT, browser::Remote};
+use crate::{Harness, browser::Remote};
 
 /// End it with [`Rental::give_back`]. One that is dropped is left to recovery.
 pub struct Rental {
@@ -107,7 +107,7 @@ impl Harness {
         caller: &Caller,
         order: &Order,
     ) -> Result<CheckProviderResponse> {
-        let _slot = self.cloud.slots.take(Instant::now() + WAIT_DEFAULT, drop).await?;
+        let _slot = self.cloud.slots.take(Instant::now() + clock::WAIT_DEFAULT, drop).await?;
         self.vault.record_action(caller, "cloud.check", "", order.provider.as_str_name()).await?;
         let (rental, url) = self.rent(&caller.tenant, "", order).await?;
         let (account, browser_id) =

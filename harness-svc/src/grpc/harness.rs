@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tonic::Request;
 
 use super::{Api, Reply};
-use crate::{Harness, borrow::WAIT_DEFAULT, browser::Browser, export::Export};
+use crate::{Harness, browser::Browser, export::Export};
 
 #[tonic::async_trait]
 impl HarnessService for Api {
@@ -54,7 +54,8 @@ async fn try_browser(harness: &Harness) -> Result<String> {
     if let Some(product) = harness.standbys.product() {
         return Ok(product);
     }
-    let _slot = harness.take_slot(Instant::now() + WAIT_DEFAULT / 30, drop).await?;
+    let _slot =
+        harness.take_slot(Instant::now() + std::time::Duration::from_secs(10), drop).await?;
     let workdir = harness.runtime.workdir(&BorrowId::generate())?;
     let browser = Browser::launch(harness, &workdir, &Default::default(), None).await?;
     let product = browser.product().to_owned();

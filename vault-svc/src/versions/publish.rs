@@ -55,15 +55,8 @@ impl Publication {
         sql: impl AnyExecutor<'_>,
         session: &Session,
     ) -> Result<Option<proto::Version>> {
-        let earlier =
-            format!("SELECT {COLUMNS} FROM versions WHERE session_id = $1 AND request_id = $2");
-        if let Some(row) = sqlx::query(AssertSqlSafe(earlier))
-            .bind(&session.id)
-            .bind(&self.request)
-            .fetch_optional(sql)
-            .await?
-        {
-            return from_row(&row).map(Some);
+        if let Some(first) = self.first_result(sql, session).await? {
+            return Ok(Some(first));
         }
         if let Origin::Holder { lease, .. } = &self.origin
             && !failpoint::is_set("sabotage.no_generation_check")
@@ -82,6 +75,17 @@ impl Publication {
             .with("active_version", active));
         }
         Ok(None)
+    }
+
+    pub async fn first_result(
+        &self,
+        sql: impl AnyExecutor<'_>,
+        session: &Session,
+    ) -> Result<Option<proto::Version>> {
+        let earlier =
+            format!("SELECT {COLUMNS} FROM versions WHERE session_id = $1 AND request_id = $2");
+        let earlier = sqlx::query(AssertSqlSafe(earlier)).bind(&session.id).bind(&self.request);
+        earlier.fetch_optional(sql).await?.as_ref().map(from_row).transpose()
     }
 
     fn checked(&self) -> CheckResult {
