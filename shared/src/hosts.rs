@@ -20,7 +20,9 @@ pub fn parse_site(text: &str) -> Result<Url> {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
             fail!(InvalidArgument, "the URL holds credentials; leave them out")
         }
-        Ok(url) if matches!(url.scheme(), "http" | "https") && text.len() <= 8192 => Ok(url),
+        Ok(url) if matches!(url.scheme(), "http" | "https") && url.as_str().len() <= 8192 => {
+            Ok(url)
+        }
         _ => fail!(
             InvalidArgument,
             "{text:?} is not a web address; give one like https://example.com"
@@ -84,10 +86,13 @@ impl HostRule {
             }
             _ => (text, None),
         };
-        if host.len() > 253 || host.contains('*') {
-            return Err(invalid());
-        }
-        Ok(Self { host: Host::parse(host).map_err(|_| invalid())?, port })
+        // Judged as it will be stored, since parsing decodes `%2a` and lengthens what is not ASCII.
+        let is_plain = |name: &str| name.len() <= 253 && !name.contains('*');
+        let host = Some(host).filter(|host| is_plain(host)).and_then(|host| Host::parse(host).ok());
+        Ok(Self {
+            host: host.filter(|host| is_plain(&host.to_string())).ok_or_else(invalid)?,
+            port,
+        })
     }
 
     pub fn of_url(url: &Url) -> Option<Self> {
@@ -121,7 +126,13 @@ mod tests {
         ] {
             assert_eq!(parse_site(typed).unwrap().as_str(), read);
         }
-        for bad in ["", "file:///etc/passwd", "https://me:pw@example.com", "two words"] {
+        for bad in [
+            "",
+            "file:///etc/passwd",
+            "https://me:pw@example.com",
+            "two words",
+            &format!("a.test/{}", "é".repeat(2000)),
+        ] {
             assert!(parse_site(bad).is_err(), "{bad}");
         }
     }
@@ -131,7 +142,9 @@ mod tests {
         for text in ["a.test", "a.test:81", "[::1]", "[::1]:81", "10.0.0.1:5"] {
             assert_eq!(HostRule::parse(text).unwrap().to_string(), text);
         }
-        for bad in ["", "*.a.test", "a.test:x", "http://a.test", "a.test/path"] {
+        for bad in
+            ["", "*.a.test", "a.test:x", "http://a.test", "a.test/path", "g.%2a", &"é.".repeat(60)]
+        {
             assert!(HostRule::parse(bad).is_err(), "{bad}");
         }
     }
