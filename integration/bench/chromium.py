@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from testkit.browsers import _LOOPBACK_ONLY, _executable
+from testkit.browsers import LOOPBACK_ONLY, executable
 from testkit.process_tree import Descendants
 from testkit.waiting import until
 
@@ -26,7 +26,7 @@ def lent_flags(harness_pid: int) -> list[str]:
 def bare_browser(folder: Path, flags: Sequence[str]) -> Iterator[str]:
     """Yields the CDP URL of a browser to which no Playwright listens, which would slow it."""
     own = [f"--user-data-dir={folder}", "--remote-debugging-port=0", "--no-sandbox"]
-    argv, announced = [_executable(), *flags, *own, *_LOOPBACK_ONLY], folder / "DevToolsActivePort"
+    argv, announced = [executable(), *flags, *own, *LOOPBACK_ONLY], folder / "DevToolsActivePort"
     with subprocess.Popen(argv, stderr=subprocess.DEVNULL) as browser:
         try:
             until(lambda: announced.exists() and "/" in announced.read_text(), "Chromium listens")

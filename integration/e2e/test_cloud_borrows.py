@@ -8,6 +8,9 @@ from testkit import cdp
 from testkit.browsers import attach_page
 from testkit.cli import Loan
 from testkit.cloud import API_KEY, Cloud, CloudEmbedded, Fault, settle
+from testkit.deployment import Embedded
+from testkit.private_disk import private_disk
+from testkit.process import run
 from testkit.runs import Run, step
 from testkit.session import Session, storage_state
 from testkit.site import KINDS, Site
@@ -123,6 +126,21 @@ def test_a_write_back_without_storage_that_may_hold_the_login_fails(
     visit(session.borrow("--persist", *BROWSER_USE))
 
     assert [version["source"] for version in session.versions()] == ["import", "import"]
+
+
+def test_a_full_runtime_folder_does_not_cost_a_cloud_write_back(cloud: Cloud, site: Site) -> None:
+    cloud.cdp.real = True
+    with (
+        private_disk() as disk,
+        Embedded(disk.enter, BORROWSER_RUNTIME_DIR=str(disk.path / "on"), **cloud.settings()) as on,
+    ):
+        session = Session.signed_in(on.cli, site)
+        with session.borrow("--persist", *BROWSER_USE) as loan:
+            loan.wait_until_lent()
+            filled = run(*disk.enter, "cp", "/dev/zero", disk.path / "filler")
+            assert "No space left" in filled.stderr
+
+        assert session.state() == ("ready", 2)
 
 
 def test_browserbase_records_only_when_asked(cloud: Cloud, session: Session) -> None:

@@ -139,6 +139,30 @@ def test_a_write_back_outlasts_another_replicas_migration(site: Site) -> None:
         assert fleet.sql("SELECT active_version FROM sessions") == "3"
 
 
+def test_a_database_that_is_read_only_or_lax_by_default(site: Site) -> None:
+    def set_default(setting: str) -> None:
+        """For new connections, and all that there are now are ended."""
+        database = fleet.sql("SELECT current_database()")
+        fleet.sql(f"BEGIN READ WRITE; ALTER DATABASE {database} SET {setting}; COMMIT")
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        fleet.sql(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+    with Fleet() as fleet:
+        session = Session.signed_in(fleet.cli, site)
+        # It records the setting under which each row is written.
+        fleet.sql("ALTER TABLE versions ADD was TEXT DEFAULT current_setting('synchronous_commit')")
+        with session.borrow("--persist") as loan:
+            loan.wait_until_lent()
+            set_default("synchronous_commit = off")
+            set_default("default_transaction_read_only = on")
+            loan.process.close_stdin("0\n")
+            fleet.vault.stderr.wait_for("it is read-only")
+            set_default("default_transaction_read_only = off")
+            loan.wait().ok()
+
+        assert fleet.sql("SELECT was FROM versions WHERE number = 2") == "on"
+
+
 def test_a_download_that_breaks_late_goes_on(site: Site, profile: Path) -> None:
     with Fleet() as fleet:
         session = Session.create(fleet.cli, *site.policy)

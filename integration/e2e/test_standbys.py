@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from testkit import cdp
-from testkit.browsers import attach, attach_page
+from testkit.browsers import attach, attach_page, executable
 from testkit.deployment import Embedded
 from testkit.process_tree import Descendants
 from testkit.session import Session, storage_state
@@ -39,6 +39,7 @@ def until_ready(server, standbys, spares=0, unlike=frozenset()):
 
 
 def is_one_of(server, loan, folders):
+    loan.wait_until_lent()
     inode = (server.borrow_folders()[loan.id] / "profile").stat().st_ino
     return inode in dict(folders).values()
 
@@ -135,6 +136,36 @@ def test_a_profile_goes_into_a_paused_launch_whole(site):
             assert browsers.all_exit()
         with session.page() as page:
             assert signed_in_kinds(page, site.url()) == KINDS
+
+
+def test_a_paused_launch_is_not_used_after_an_upgrade(site, profile, tmp_path):
+    chromium = tmp_path / "chromium"
+    chromium.write_text(f'#!/bin/sh\nexec {executable()} "$@"\n')
+    chromium.chmod(0o755)
+    with Embedded(BORROWSER_SPARE_BROWSERS="1", BORROWSER_CHROMIUM=str(chromium)) as server:
+        session = Session.create(server.cli, *site.policy)
+        session.load(profile)
+        until_ready(server, 0, 1)
+        (paused,) = waiting(server, "paused")
+        held = os.open(paused[0], os.O_PATH)  # So that no new folder gets its inode.
+
+        os.utime(chromium, (0, 0))
+
+        with session.borrow() as loan:
+            assert not is_one_of(server, loan, [paused])
+        os.close(held)
+
+
+def test_a_borrows_second_browser_starts_beside_a_download(site):
+    with Embedded(BORROWSER_SPARE_BROWSERS="1") as server:
+        session = Session.signed_in(server.cli, site, "--check-selector", site.SIGNED_IN)
+        until_ready(server, 0, 1)
+        with session.borrow("--persist") as loan:
+            with cdp.connect(loan.url) as client:
+                client.call("Storage.clearCookies")
+            (server.borrow_folders()[loan.id] / "downloads" / "undelivered").touch()
+
+            assert "the active version still passes" in loan.end().stderr
 
 
 def test_a_standby_that_has_died_is_not_lent_and_none_outlives_the_server(site):

@@ -12,7 +12,7 @@ from typing import Any
 from playwright.sync_api import Browser, BrowserContext, BrowserType, Page, sync_playwright
 
 # A plain Chromium has no sandbox around it, so these keep it on loopback.
-_LOOPBACK_ONLY = [
+LOOPBACK_ONLY = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
@@ -26,7 +26,7 @@ def _chromium() -> BrowserType:
     return playwright.chromium
 
 
-def _executable() -> str:
+def executable() -> str:
     # Debian's `chromium` on PATH is a wrapper that adds flags, so the real program comes first.
     names = [os.environ.get("BORROWSER_CHROMIUM", ""), "/usr/lib/chromium/chromium"]
     for name in [*names, "chromium", "chromium-browser", "google-chrome"]:
@@ -49,7 +49,7 @@ def attach_page(cdp_url: str, **options: Any) -> Iterator[Page]:
 
 
 def plain_browser() -> Browser:
-    return _chromium().launch(executable_path=_executable(), args=_LOOPBACK_ONLY)
+    return _chromium().launch(executable_path=executable(), args=LOOPBACK_ONLY)
 
 
 @contextmanager
@@ -61,6 +61,6 @@ def plain_page(storage_state: Path | None = None) -> Iterator[Page]:
 @contextmanager
 def plain_profile(folder: Path, *flags: str) -> Iterator[BrowserContext]:
     with _chromium().launch_persistent_context(
-        folder, executable_path=_executable(), args=[*_LOOPBACK_ONLY, *flags]
+        folder, executable_path=executable(), args=[*LOOPBACK_ONLY, *flags]
     ) as context:
         yield context

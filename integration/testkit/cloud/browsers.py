@@ -22,7 +22,7 @@ from websockets.sync.client import connect
 from websockets.sync.connection import Connection
 from websockets.sync.server import ServerConnection, serve
 
-from testkit.browsers import _LOOPBACK_ONLY, _executable
+from testkit.browsers import LOOPBACK_ONLY, executable
 from testkit.process import Output
 
 _FLAGS = [
@@ -34,7 +34,7 @@ _FLAGS = [
     "--disable-dev-shm-usage",
     "--password-store=basic",
     "--remote-debugging-port=0",
-    *_LOOPBACK_ONLY,
+    *LOOPBACK_ONLY,
 ]
 _STUB_RESULTS: dict[str, object] = {
     "Browser.getVersion": {"product": "Chrome/0.0.0.0", "protocolVersion": "1.3", "userAgent": ""},
@@ -46,7 +46,7 @@ class _Chromium:
     def __init__(self) -> None:
         self._folder = tempfile.mkdtemp(prefix="bw-cloud")
         self._child = subprocess.Popen(
-            [_executable(), *_FLAGS, f"--user-data-dir={self._folder}", "about:blank"],
+            [executable(), *_FLAGS, f"--user-data-dir={self._folder}", "about:blank"],
             env=os.environ | {"HOME": self._folder, "TMPDIR": self._folder},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
