@@ -13,6 +13,8 @@ from testkit.browsers import plain_profile
 from testkit.session import storage_state
 
 _LAUNCHES = 20
+# The largest must fit the vault's limit with the browser's own files.
+_BYTES_MAX = 252 << 20
 _SITE_DATA = ("IndexedDB", "Local Storage")
 _LEVELDB_NOISE = {"LOCK", "LOG", "LOG.old"}
 
@@ -42,10 +44,10 @@ def profile(site: Site, mebibytes: int) -> Profile:
 
 
 def _grow(site: Site, folder: Path, size: int) -> None:
-    """To just under the size, so that the largest fits the limit with the browser's own files."""
+    """To about the size: LevelDB's compactions make it jump."""
     for _ in range(_LAUNCHES):
         grown = _size(folder)
-        if 0.95 * size <= grown <= 0.985 * size:
+        if 0.95 * size <= grown <= min(1.1 * size, _BYTES_MAX):
             return
         # A compaction that was cut short leaves files over. A launch that adds nothing drops them.
         with plain_profile(folder) as context:
@@ -53,7 +55,7 @@ def _grow(site: Site, folder: Path, size: int) -> None:
             page.goto(site.url("/login"))
             page.evaluate("order => grow(order)", [site.seed, 0.6 * max(0, 0.97 * size - grown)])
             site.expect_profile(page)
-    raise RuntimeError(f"the profile did not settle just under {size:,} bytes; try another --seed")
+    raise RuntimeError(f"the profile did not settle near {size:,} bytes; try another --seed")
 
 
 def _size(folder: Path) -> int:

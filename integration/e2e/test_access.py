@@ -135,6 +135,22 @@ def test_a_repeated_import_is_not_refused_for_the_room_that_it_took(embedded: Em
             send("second")
 
 
+def test_a_narrow_tokens_first_page_has_its_own(deployment: Deployment, site: Site) -> None:
+    admin = deployment.new_tenant()
+    for name in ("A_b1", "a-b1", "a_b", "a_b1", "z"):
+        admin.ok("import", name, "-", "--site", site.url(), stdin=storage_state(a="1"))
+    for name in ("a_b1", "z"):
+        Session(admin, name).try_borrow().ok()
+    secret = admin.ok("token", "create", "narrow", "--role=borrower", "--session=a_b?*").strip()
+
+    with Api.like(admin.with_env(BORROWSER_TOKEN=secret)) as api:
+        sessions = api.call(v1.ListSessionsResponse, v1.ListSessionsRequest(page_size=1))
+        borrows = api.call(v1.ListBorrowsResponse, v1.ListBorrowsRequest(page_size=1))
+
+    assert ([each.name for each in sessions.sessions], sessions.next_page_token) == (["a_b1"], "")
+    assert ([each.session for each in borrows.borrows], borrows.next_page_token) == (["a_b1"], "")
+
+
 def test_a_tenants_waiters_get_its_browser_in_order(deployment: Deployment, site: Site) -> None:
     session = Session.signed_in(deployment.new_tenant("--max-browsers", "1"), site)
     with ExitStack() as stack:

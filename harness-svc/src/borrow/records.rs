@@ -126,26 +126,25 @@ impl Harness {
         request: ListBorrowsRequest,
     ) -> Result<ListBorrowsResponse> {
         let page = Page::<i64>::new(request.page_size, &request.page_token)?;
-        let of_session = if request.session.is_empty() { "" } else { "AND session = $4" };
+        let (of_session, names) = match request.session.as_str() {
+            "" => caller.covers_in_sql("session", 4),
+            name => ("AND session = $4".into(), vec![caller.session_name(name)?.to_string()]),
+        };
         let live = if request.live_only { "AND ended_at IS NULL" } else { "" };
         let query = sqlx::query(AssertSqlSafe(format!(
             "SELECT * FROM borrows WHERE tenant_id = $1 AND sequence < $2 {of_session} {live}
              ORDER BY sequence DESC LIMIT $3"
         )));
-        let mut query =
+        let query =
             query.bind(&caller.tenant).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit());
-        if !request.session.is_empty() {
-            query = query.bind(caller.session_name(&request.session)?);
-        }
+        let query = names.into_iter().fold(query, |query, name| query.bind(name));
         let mut rows = query.fetch_all(self.db.read()).await?;
         let next_page_token = page.finish(&mut rows, |row| row.get("sequence"));
         let mut borrows = rows
             .iter()
             .map(|row| Ok(self.freshest(Record::from_row(row)?)))
             .collect::<Result<Vec<_>>>()?;
-        borrows.retain(|borrow| {
-            caller.covers(&borrow.session) && !(request.live_only && borrow.end_time.is_some())
-        });
+        borrows.retain(|borrow| !(request.live_only && borrow.end_time.is_some()));
         Ok(ListBorrowsResponse { borrows, next_page_token })
     }
 }

@@ -39,6 +39,21 @@ impl Caller {
             || self.patterns.iter().any(|pattern| WildMatch::new(pattern).matches(session))
     }
 
+    /// The same as a condition to append, and the values of its parameters from `$first` on. A list
+    /// that was cut down afterwards would have empty pages, whose tokens name others' sessions.
+    pub fn covers_in_sql(&self, column: &str, first: usize) -> (String, Vec<String>) {
+        let like =
+            |pattern: &String| pattern.replace('_', "!_").replace('*', "%").replace('?', "_");
+        let values: Vec<_> = self.patterns.iter().map(like).collect();
+        let tests: Vec<_> = (first..first + values.len())
+            .map(|at| format!("{column} LIKE ${at} ESCAPE '!'"))
+            .collect();
+        (
+            if tests.is_empty() { String::new() } else { format!("AND ({})", tests.join(" OR ")) },
+            values,
+        )
+    }
+
     /// Parses a session's name and checks that the token covers it.
     pub fn session_name(&self, text: &str) -> Result<Name> {
         let name = Name::parse(text)?;

@@ -24,7 +24,8 @@ pub type Row = sqlx::any::AnyRow;
 /// make chunks cheaper to write, and the log keeps the size that it reaches between checkpoints.
 const SQLITE_PRAGMAS: &str = "PRAGMA busy_timeout = 30000; PRAGMA page_size = 16384; \
     PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-    PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 20971520;";
+    PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 20971520; \
+    PRAGMA case_sensitive_like = ON;";
 
 /// A replica that is paused or cut off in a transaction must not keep its row locks, and a commit
 /// must be durable whatever the server's default.

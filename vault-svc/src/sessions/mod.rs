@@ -137,19 +137,18 @@ impl Vault {
     ) -> Result<(Vec<Session>, String)> {
         // As the partial index spells it.
         let filter = if not_ready_only { "AND status <> 2" } else { "" };
-        let sql = format!(
-            "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 {filter} ORDER BY name LIMIT $3"
-        );
-        let mut rows = sqlx::query(sqlx::AssertSqlSafe(sql))
+        let (covered, patterns) = caller.covers_in_sql("name", 4);
+        let query = sqlx::query(sqlx::AssertSqlSafe(format!(
+            "SELECT * FROM sessions WHERE tenant_id = $1 AND name > $2 {filter} {covered} ORDER BY name LIMIT $3"
+        )));
+        let query = query
             .bind(&caller.tenant)
             .bind(page.after.clone().unwrap_or_default())
-            .bind(page.limit())
-            .fetch_all(self.db.read())
-            .await?;
+            .bind(page.limit());
+        let query = patterns.into_iter().fold(query, |query, pattern| query.bind(pattern));
+        let mut rows = query.fetch_all(self.db.read()).await?;
         let next = page.finish(&mut rows, |row| row.get("name"));
-        let mut sessions = rows.iter().map(Session::from_row).collect::<Result<Vec<_>>>()?;
-        sessions.retain(|session| caller.covers(session.name.as_str()));
-        Ok((sessions, next))
+        Ok((rows.iter().map(Session::from_row).collect::<Result<_>>()?, next))
     }
 
     pub(crate) async fn list_sessions(
