@@ -118,7 +118,7 @@ impl Harness {
             return Ok(stored.overlay);
         }
         let _slot = self.slot_for(export).await?;
-        let Portable { origins, left_behind } = Portable::read(self, &stored, workdir).await?;
+        let Portable { origins, left_behind, .. } = Portable::read(self, &stored, workdir).await?;
         for what in left_behind {
             export.notice(format!("{what} is left out; --format profile keeps it")).await?;
         }

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from playwright.sync_api import Page
 
 from testkit import cdp
 from testkit.browsers import attach_page
@@ -106,6 +107,29 @@ def test_an_origin_that_cannot_be_read_does_not_cost_the_cookies(
 
     assert f"the storage of {site.url().rstrip('/')} could not be read" in loan.process.stderr.text
     assert "token=rotated" in session.fetch(site.url("/echo"))
+
+
+def test_one_capture_takes_old_and_new_origins_around_an_unreadable_one(
+    cloud: Cloud, session: Session, site: Site
+) -> None:
+    old, unreadable, new = (site.url("", h) for h in (site.HOST, site.EMBEDDED_HOST, site.SSO_HOST))
+    cloud.cdp.real = True
+    cloud.cdp.tamper = lambda command: (
+        command.replace(".capture()", ".missing()") if site.EMBEDDED_HOST in command else command
+    )
+    session.load(
+        storage_state([{"origin": old, "localStorage": [{"name": "a", "value": "spent"}]}])
+    )
+
+    def at_each(page: Page, script: str) -> list[object]:
+        return [page.goto(f"{at}/echo") and page.evaluate(script) for at in (old, unreadable, new)]
+
+    with session.borrow("--persist", *BROWSER_USE) as loan, attach_page(loan.url) as page:
+        at_each(page, "localStorage.a = 'fresh'")
+
+    assert f"the storage of {unreadable} could not be read" in loan.process.stderr.text
+    with session.page() as page:
+        assert at_each(page, "localStorage.a") == ["fresh", None, "fresh"]
 
 
 def test_a_write_back_without_storage_that_may_hold_the_login_fails(

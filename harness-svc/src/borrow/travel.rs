@@ -18,7 +18,7 @@ pub(super) async fn outward(
     if stored.tree.is_empty() {
         return Ok(stored.overlay.clone());
     }
-    let Portable { origins, left_behind } = Portable::read(harness, stored, workdir).await?;
+    let Portable { origins, left_behind, .. } = Portable::read(harness, stored, workdir).await?;
     for what in left_behind {
         live.notice(format!(
             "{what} cannot travel to a cloud browser; it stays in the stored profile"

@@ -7,7 +7,6 @@ mod origins;
 mod paused;
 mod portable;
 mod process;
-
 mod remote;
 mod requests;
 mod seed;
@@ -245,6 +244,7 @@ impl Browser {
     /// A local browser has put the origins' storage in its files. A cloud browser has no files
     /// for us, and no gate either, so its pages are closed before anything that they could change
     /// is read.
+    ///
     /// `may_hold_login` is asked of each origin that it has visited, and told whether a tab showed
     /// it. If such an origin cannot be read the capture fails, where any other is only left out.
     pub async fn capture(
@@ -267,15 +267,19 @@ impl Browser {
             .visited()
             .into_iter()
             .partition(|(origin, in_a_tab)| may_hold_login(origin, *in_a_tab));
-        let mut portable = self.read_storage(vital.into_keys().collect()).await?;
-        notices.extend(self.salvage_storage(others.into_keys().collect(), &mut portable).await);
-        let Portable { origins, left_behind } = portable;
+        let Portable { origins, left_behind, unread } =
+            self.read_storage(vital.into_keys().collect(), others.into_keys().collect()).await?;
+        notices.extend(unread.into_iter().map(|(origin, Error { message, .. })| {
+            format!(
+                "the storage of {origin} could not be read from the cloud browser ({message}), \
+                 and is not stored"
+            )
+        }));
         notices.extend(
             left_behind
                 .iter()
                 .map(|what| format!("{what} cannot leave the cloud browser, and is not stored")),
         );
-
         Ok((Overlay { cookies, origins, session_storage }, notices))
     }
 

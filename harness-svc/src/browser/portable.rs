@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use borrowser_proto::OriginStorage;
 use borrowser_shared::{
-    Reason, Result, cdp::Captured, snapshot::PROFILE_FOLDER, state_files::storage,
+    Error, Reason, Result, cdp::Captured, snapshot::PROFILE_FOLDER, state_files::storage,
 };
 
 use super::{Browser, origins::origins_with_storage};
@@ -16,6 +16,8 @@ pub struct Portable {
     pub origins: Vec<OriginStorage>,
     /// What only a profile can hold, such as `a CryptoKey in the IndexedDB of …`.
     pub left_behind: BTreeSet<String>,
+    /// The origins that could not be read, and could be done without.
+    pub(super) unread: Vec<(String, Error)>,
 }
 
 impl Portable {
@@ -36,7 +38,7 @@ impl Portable {
             Browser::launch_on(harness, stored, workdir, &Default::default(), None).await?;
         let reading = async {
             browser.restore(&stored.overlay).await?;
-            browser.read_storage(origins).await
+            browser.read_storage(origins, BTreeSet::new()).await
         };
         let read = reading.await;
         browser.kill().await;
@@ -47,9 +49,7 @@ impl Portable {
             .extend(read.origins.into_iter().filter(|origin| !storage::is_empty(origin)));
         Ok(portable)
     }
-}
 
-impl Portable {
     fn add(&mut self, origin: &str, captured: Captured) {
         let kinds = captured.left_behind.iter();
         self.left_behind.extend(kinds.map(|kind| format!("a {kind} in the IndexedDB of {origin}")));
@@ -58,37 +58,32 @@ impl Portable {
 }
 
 impl Browser {
-    /// One entry for each origin, even if it is empty.
-    pub(super) async fn read_storage(&self, origins: BTreeSet<String>) -> Result<Portable> {
-        let (workbench, mut portable) = (self.workbench().await?, Portable::default());
-        for origin in origins {
-            portable.add(&origin, workbench.capture(&origin).await?);
-        }
-        Ok(portable)
-    }
-
-    /// Adds what can be read of these origins, and returns a notice for each of the others.
-    pub(super) async fn salvage_storage(
+    /// One entry for each origin, even if it is empty. It fails unless all of `vital` can be read.
+    pub(super) async fn read_storage(
         &self,
-        origins: BTreeSet<String>,
-        into: &mut Portable,
-    ) -> Vec<String> {
-        let (mut workbench, mut notices) = (self.workbench().await, Vec::new());
-        for origin in origins {
+        vital: BTreeSet<String>,
+        others: BTreeSet<String>,
+    ) -> Result<Portable> {
+        let mut portable = Portable::default();
+        if vital.is_empty() && others.is_empty() {
+            return Ok(portable);
+        }
+        let mut workbench = self.workbench().await;
+        for origin in vital.iter().chain(&others) {
             let captured =
-                async { workbench.as_ref().map_err(Clone::clone)?.capture(&origin).await };
+                async { workbench.as_ref().map_err(Clone::clone)?.capture(origin).await };
             match captured.await {
-                Ok(captured) => into.add(&origin, captured),
+                Ok(captured) => portable.add(origin, captured),
+                Err(error) if vital.contains(origin) => return Err(error),
                 Err(error) => {
-                    let why = &error.message;
-                    notices.push(format!("the storage of {origin} could not be read from the cloud browser ({why}), and is not stored"));
                     // A paid browser that hangs is not waited for again.
                     if error.reason == Reason::BrowserCrashed {
-                        workbench = Err(error);
+                        workbench = Err(error.clone());
                     }
+                    portable.unread.push((origin.clone(), error));
                 }
             }
         }
-        notices
+        Ok(portable)
     }
 }

@@ -55,7 +55,6 @@ impl Sandbox {
             None => Command::new(&self.helper),
         };
         let role = if self.is_on() { inside::BROWSER } else { inside::UNCONFINED_BROWSER };
-
         let screen = if device.headed { format!("{width}x{height}x24") } else { String::new() };
         command
             .args([inside::MARKER, role, &device.time_zone, &screen])
