@@ -14,7 +14,7 @@ use borrowser_shared::{
     ids::BorrowId,
     sync::{Tasks, lock},
 };
-use futures::FutureExt;
+
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit},
     time::{Instant, sleep, timeout},
@@ -98,8 +98,8 @@ impl Warm {
 }
 
 impl Waiting {
-    fn is_alive(&self) -> bool {
-        self.warm.browser.cdp().closed().now_or_never().is_none()
+    fn is_usable(&self) -> bool {
+        self.warm.browser.is_current()
     }
 }
 
@@ -125,7 +125,7 @@ impl Standbys {
         let mut pool = lock(&self.pool);
         pool.not_before = Some(Instant::now() + HEAD_START);
         let place = |basis| {
-            pool.waiting.iter().position(|waiting| waiting.basis == basis && waiting.is_alive())
+            pool.waiting.iter().position(|waiting| waiting.basis == basis && waiting.is_usable())
         };
         let at =
             place(Some(Basis::of(session))).or_else(|| place(None).filter(|_| takes_a_spare))?;
@@ -171,7 +171,7 @@ impl Standbys {
         lock(&self.pool)
             .waiting
             .iter()
-            .find(|waiting| waiting.is_alive())
+            .find(|waiting| waiting.is_usable())
             .map(|waiting| waiting.warm.browser.product().into())
     }
 
@@ -208,7 +208,7 @@ impl Standbys {
         let (mut pool, mut unfilled) = (lock(&self.pool), Vec::from_iter(0..wanted.len()));
         let unwanted = pool.waiting.extract_if(.., |waiting| {
             let place =
-                unfilled.iter().position(|at| wanted[*at] == waiting.basis && waiting.is_alive());
+                unfilled.iter().position(|at| wanted[*at] == waiting.basis && waiting.is_usable());
             place.map(|place| unfilled.remove(place)).is_none()
         });
         unwanted.for_each(|waiting| drop(self.dismiss(waiting)));

@@ -138,22 +138,25 @@ def test_a_profile_goes_into_a_paused_launch_whole(site):
             assert signed_in_kinds(page, site.url()) == KINDS
 
 
-def test_a_paused_launch_is_not_used_after_an_upgrade(site, profile, tmp_path):
+@pytest.mark.parametrize("kind", ["paused", "spare", "standby"])
+def test_no_waiting_browser_is_lent_after_an_upgrade(site, profile, tmp_path, kind):
     chromium = tmp_path / "chromium"
     chromium.write_text(f'#!/bin/sh\nexec {executable()} "$@"\n')
     chromium.chmod(0o755)
+    standbys = int(kind == "standby")
     with Embedded(BORROWSER_SPARE_BROWSERS="1", BORROWSER_CHROMIUM=str(chromium)) as server:
-        session = Session.create(server.cli, *site.policy)
-        session.load(profile)
-        until_ready(server, 0, 1)
-        (paused,) = waiting(server, "paused")
-        held = os.open(paused[0], os.O_PATH)  # So that no new folder gets its inode.
+        session = Session.signed_in(server.cli, site, f"--standby={standbys}")
+        if kind == "paused":
+            session.load(profile)
+        old = until_ready(server, standbys, 1) | waiting(server, "paused")
+        held = [os.open(path, os.O_PATH) for path, _ in old]  # So no new folder gets their inodes.
 
         os.utime(chromium, (0, 0))
 
         with session.borrow() as loan:
-            assert not is_one_of(server, loan, [paused])
-        os.close(held)
+            assert not is_one_of(server, loan, old)
+        for descriptor in held:
+            os.close(descriptor)
 
 
 def test_a_borrows_second_browser_starts_beside_a_download(site):

@@ -160,6 +160,11 @@ impl Browser {
         }
     }
 
+    /// Whether one that has been kept waiting may still be lent.
+    pub fn is_current(&self) -> bool {
+        matches!(&self.body, Body::Local(process) if process.is_current())
+    }
+
     pub fn major_version(&self) -> u32 {
         chromium::major_version(self.product())
     }

@@ -3,14 +3,11 @@
 //! Chromium learns which profile to open from the file `Local State`. Here that is a named pipe,
 //! so it loads its libraries, starts its zygotes, and then waits until the pipe is written to.
 
-use std::{
-    fs,
-    time::{Duration, SystemTime},
-};
+use std::{fs, time::Duration};
 
 use borrowser_proto::Device;
 use borrowser_shared::{Result, error, fail, snapshot::PROFILE_FOLDER};
-use futures::FutureExt;
+
 use rustix::fs::{CWD, Mode};
 use tokio::{
     io::AsyncWriteExt,
@@ -38,12 +35,11 @@ pub struct Paused {
     process: Process,
     gate: pipe::Sender,
     workdir: Workdir,
-    installed: Option<SystemTime>,
 }
 
 impl PausedLaunch {
     pub async fn is_ready(&self) -> bool {
-        self.0.lock().await.as_ref().is_some_and(Paused::is_usable)
+        self.0.lock().await.as_ref().is_some_and(|paused| paused.process.is_current())
     }
 
     pub async fn prepare(&self, harness: &Harness) -> Result<()> {
@@ -58,7 +54,11 @@ impl PausedLaunch {
         if *device != Device::default() {
             return None;
         }
-        timeout(WORTH_WAITING, self.0.lock()).await.ok()?.take().filter(Paused::is_usable)
+        timeout(WORTH_WAITING, self.0.lock())
+            .await
+            .ok()?
+            .take()
+            .filter(|paused| paused.process.is_current())
     }
 }
 
@@ -72,7 +72,7 @@ impl Paused {
             loop {
                 match pipe::OpenOptions::new().open_sender(&path) {
                     Ok(gate) => return Some(gate),
-                    Err(_) if process.cdp.closed().now_or_never().is_some() => return None,
+                    Err(_) if process.cdp.is_closed() => return None,
                     Err(_) => sleep(ARRIVAL_POLL).await,
                 }
             }
@@ -83,13 +83,7 @@ impl Paused {
         if workdir.profile().join(PROFILE_FOLDER).exists() {
             fail!(BrowserStartFailed, "this Chromium opens its profile before it reads {GATE}");
         }
-        Ok(Self { installed: process.program_time(), process, gate, workdir })
-    }
-
-    /// After an upgrade, it could be too old for a profile that the new Chromium has written.
-    fn is_usable(&self) -> bool {
-        self.process.cdp.closed().now_or_never().is_none()
-            && self.process.program_time() == self.installed
+        Ok(Self { process, gate, workdir })
     }
 
     /// Lets it go on, with the tree that is in `workdir`.

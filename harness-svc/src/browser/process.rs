@@ -1,7 +1,7 @@
 //! A Chromium process, and the CDP pipe to it.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -44,6 +44,7 @@ pub struct Process {
     pub downloads_inside: String,
     pub egress: Arc<Egress>,
     program: PathBuf,
+    installed: Option<SystemTime>,
     child: Child,
     /// Every process of the browser holds its stderr, so this ends when the last of them does.
     stderr: AbortOnDropHandle<String>,
@@ -55,6 +56,7 @@ impl Process {
     pub async fn spawn(harness: &Harness, workdir: &Workdir, device: &Device) -> Result<Self> {
         let (sandbox, program) =
             (&harness.sandbox, chromium::find(harness.settings.chromium.as_deref())?);
+        let installed = modified(&program);
         let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
         let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
         let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on(), device);
@@ -79,6 +81,7 @@ impl Process {
             downloads_inside,
             egress: Arc::default(),
             program,
+            installed,
             child,
             stderr,
             tasks: JoinSet::new(),
@@ -113,9 +116,10 @@ impl Process {
         }
     }
 
-    /// Of the binary that is on disk now.
-    pub fn program_time(&self) -> Option<SystemTime> {
-        self.program.metadata().and_then(|binary| binary.modified()).ok()
+    /// Whether it runs, and is the Chromium that is installed now. After an upgrade it could be too
+    /// old for a profile that the new one has written.
+    pub fn is_current(&self) -> bool {
+        !self.cdp.is_closed() && modified(&self.program) == self.installed
     }
 
     /// Asks the browser to write everything out and exit. A signal would lose recent changes.
@@ -136,6 +140,10 @@ impl Process {
         self.cdp.close();
         timeout(KILL_TIMEOUT, self.stderr).await.ok().and_then(Result::ok).unwrap_or_default()
     }
+}
+
+fn modified(program: &Path) -> Option<SystemTime> {
+    program.metadata().and_then(|binary| binary.modified()).ok()
 }
 
 pub fn crashed() -> Error {

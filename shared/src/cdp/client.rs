@@ -165,7 +165,7 @@ impl Cdp {
         then: impl FnOnce(Result<&RawValue>) + Send + 'static,
     ) {
         let mut waiting = lock(&self.0.waiting);
-        if self.0.closed.is_cancelled() {
+        if self.is_closed() {
             return;
         }
         waiting.last_id += 1;
@@ -231,6 +231,10 @@ impl Cdp {
 
     pub async fn closed(&self) {
         self.0.closed.cancelled().await;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.closed.is_cancelled()
     }
 }
 
