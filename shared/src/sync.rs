@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
 use tracing::Instrument;
 
 use crate::Result;
@@ -55,16 +55,31 @@ impl Backoff {
 /// Repeats `attempt` while it fails transiently, for up to `patience`.
 pub async fn retry<T, F: Future<Output = Result<T>>>(
     patience: Duration,
+    attempt: impl FnMut() -> F,
+) -> Result<T> {
+    resume(patience, || (), attempt).await
+}
+
+/// [`retry`] for long work: the patience starts anew after each attempt that changed `progress`.
+pub async fn resume<T, P: PartialEq, F: Future<Output = Result<T>>>(
+    patience: Duration,
+    progress: impl Fn() -> P,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T> {
-    let (started, mut backoff) = (tokio::time::Instant::now(), Backoff::default());
+    let (mut started, mut backoff) = (Instant::now(), Backoff::default());
     loop {
-        match attempt().await {
-            Err(error) if error.is_transient() && started.elapsed() < patience => {
-                tracing::debug!(%error, "trying again");
-                backoff.pause().await;
-            }
+        let before = progress();
+        let error = match attempt().await {
+            Err(error) if error.is_transient() => error,
             result => return result,
+        };
+        if progress() != before {
+            (started, backoff) = (Instant::now(), Backoff::default());
         }
+        if started.elapsed() >= patience {
+            return Err(error);
+        }
+        tracing::debug!(%error, "trying again");
+        backoff.pause().await;
     }
 }

@@ -18,7 +18,7 @@ use borrowser_shared::{
     grpc::STALL_TIMEOUT,
     ids::{RequestId, Version},
     snapshot::{self, Part},
-    sync::retry,
+    sync::{resume, retry},
 };
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
@@ -46,17 +46,10 @@ impl VaultClient {
         let whole_files = AtomicU32::new(0);
         let header = match grant.version {
             0 => Ok(DownloadHeader::default()),
-            // The patience starts anew whenever files have arrived.
-            _ => loop {
-                let before = whole_files.load(Ordering::Relaxed);
-                match retry(PATIENCE, || self.receive(grant, &whole_files, &parts, &progress)).await
-                {
-                    Err(error)
-                        if error.is_transient() && whole_files.load(Ordering::Relaxed) > before => {
-                    }
-                    result => break result,
-                }
-            },
+            _ => {
+                let attempt = || self.receive(grant, &whole_files, &parts, &progress);
+                resume(PATIENCE, || whole_files.load(Ordering::Relaxed), attempt).await
+            }
         };
         drop(parts);
         let written = writing.await?;
