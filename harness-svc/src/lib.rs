@@ -18,6 +18,7 @@ mod key;
 mod links;
 mod listen;
 mod metrics;
+mod notice_list;
 mod notices;
 mod peers;
 mod profile;

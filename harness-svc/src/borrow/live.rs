@@ -14,10 +14,9 @@ use tokio::{
 
 use crate::{
     gateway::{Delivery, Hub},
+    notice_list,
     window::Window,
 };
-
-const NOTICES_MAX: usize = 50;
 
 /// Each has the browser encode pictures of its own.
 const WATCHERS_MAX: usize = 8;
@@ -111,16 +110,8 @@ impl Live {
         self.deliveries.try_lock().is_err()
     }
 
-    /// Says something once, however often it happens.
     pub fn notice(&self, text: String) {
-        self.view.send_if_modified(|view| {
-            let notices = &mut view.borrow.notices;
-            let is_news = notices.len() < NOTICES_MAX && !notices.contains(&text);
-            if is_news {
-                notices.push(text);
-            }
-            is_news
-        });
+        self.view.send_if_modified(|view| notice_list::add(&mut view.borrow.notices, &text));
     }
 
     pub fn update(&self, change: impl FnOnce(&mut View)) {

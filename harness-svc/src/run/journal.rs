@@ -1,7 +1,6 @@
 //! A step's output and notices on their way into the run's log.
 
 use std::{
-    collections::HashSet,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -20,11 +19,13 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::Harness;
+use crate::{
+    Harness,
+    notice_list::{self, NOTICES_MAX},
+};
 
 const PIECE_BYTES: usize = 32 << 10;
-const NOTICES_MAX: usize = 50;
-/// Output may fill this much of the queue. The rest is for notices, which cannot wait.
+
 const PIECES_QUEUED_MAX: usize = 64;
 /// Between transactions, so that a chatty step makes few.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -39,7 +40,7 @@ pub struct Journal {
 struct Shared {
     logged: AtomicU64,
     log_max: ByteSize,
-    noticed: Mutex<HashSet<String>>,
+    noticed: Mutex<Vec<String>>,
 }
 
 impl Journal {
@@ -89,8 +90,7 @@ impl Journal {
     }
 
     pub fn notice(&self, text: String) {
-        let mut noticed = lock(&self.shared.noticed);
-        if noticed.len() < NOTICES_MAX && noticed.insert(text.clone()) {
+        if notice_list::add(&mut lock(&self.shared.noticed), &text) {
             let _ = self.notices.try_send(text);
         }
     }

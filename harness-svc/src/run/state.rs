@@ -13,9 +13,9 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::spec::Step;
+use crate::notice_list;
 
 const CUT_OFFS_MAX: u32 = 3;
-const NOTICES_MAX: usize = 50;
 
 /// This and [`Outline`] are the stored format: never renumber a field.
 #[derive(Clone, Message)]
@@ -235,11 +235,8 @@ impl Change {
         }
     }
 
-    /// Says something once, however often it happens.
     pub fn notice(&mut self, text: String) {
-        let notices = &mut self.progress.run.notices;
-        if notices.len() < NOTICES_MAX && !notices.contains(&text) {
-            notices.push(text.clone());
+        if notice_list::add(&mut self.progress.run.notices, &text) {
             self.event("notice", text);
         }
     }
