@@ -30,6 +30,10 @@ impl Changed {
     pub fn announce(&self, id: &RunId) {
         let _ = self.0.send(id.clone());
     }
+
+    pub fn of(&self, id: &RunId) -> Changes {
+        Changes(id.clone(), self.0.subscribe())
+    }
 }
 
 impl Changes {
@@ -42,10 +46,6 @@ impl Changes {
 }
 
 impl Harness {
-    pub(super) fn changes_of(&self, id: &RunId) -> Changes {
-        Changes(id.clone(), self.scheduler.changed.0.subscribe())
-    }
-
     /// Returns the last sequence number used.
     pub(super) async fn append_events(
         &self,
@@ -75,7 +75,7 @@ impl Harness {
         outbox: Outbox<WatchRunResponse>,
     ) -> Result<()> {
         let (mut changes, mut checked) =
-            (self.changes_of(&RunId::parse(&request.id)?), Instant::now());
+            (self.scheduler.changed.of(&RunId::parse(&request.id)?), Instant::now());
         let mut after = i64::try_from(request.after_sequence).unwrap_or(i64::MAX);
         loop {
             // Read first: a run's last event is there once it shows as ended.
@@ -102,6 +102,23 @@ impl Harness {
             if caught_up {
                 changes.next().await;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watcher_is_woken_by_its_own_run_alone() {
+        let (changed, ours) = (Changed::default(), RunId::generate());
+        let mut changes = changed.of(&ours);
+        for (announced, wait) in [(RunId::generate(), RECHECK), (ours, Duration::ZERO)] {
+            let since = Instant::now();
+            changed.announce(&announced);
+            changes.next().await;
+            assert_eq!(since.elapsed(), wait);
         }
     }
 }

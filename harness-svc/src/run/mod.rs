@@ -172,7 +172,7 @@ impl Harness {
 
     pub(crate) async fn cancel_run(&self, caller: &Caller, id: &str) -> Result<Run> {
         let id = self.visible_run(caller, id).await?.id;
-        let mut changes = self.changes_of(&id);
+        let mut changes = self.scheduler.changed.of(&id);
         let cancel = |change: &mut state::Change| {
             change.cancel();
             Ok(())
