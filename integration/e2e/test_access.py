@@ -12,6 +12,7 @@ from borrowser import v1
 
 from testkit.api import Api
 from testkit.deployment import Deployment, Embedded
+from testkit.runs import Run, step
 from testkit.session import Session, storage_state, unique_name
 from testkit.site import Site
 from testkit.waiting import until
@@ -149,6 +150,21 @@ def test_a_narrow_tokens_first_page_has_its_own(deployment: Deployment, site: Si
 
     assert ([each.name for each in sessions.sessions], sessions.next_page_token) == (["a_b1"], "")
     assert ([each.session for each in borrows.borrows], borrows.next_page_token) == (["a_b1"], "")
+
+
+def test_a_narrow_tokens_pages_of_runs_are_full(deployment: Deployment, site: Site) -> None:
+    admin = deployment.new_tenant()
+    mine, other = (Session.create(admin, *site.policy) for _ in range(2))
+    ids = [Run.start(on, step("true")).id for on in (other, mine, other, other, mine, other, other)]
+    token = admin.ok("token", "create", "narrow", "--role=operator", f"--session={mine.name}")
+
+    with Api.like(admin.with_env(BORROWSER_TOKEN=token.strip())) as api:
+        first = api.call(v1.ListRunsResponse, v1.ListRunsRequest(page_size=1))
+        request = v1.ListRunsRequest(page_size=1, page_token=first.next_page_token)
+        last = api.call(v1.ListRunsResponse, request)
+
+    assert [[run.id for run in page.runs] for page in (first, last)] == [[ids[4]], [ids[1]]]
+    assert last.next_page_token == ""
 
 
 def test_a_tenants_waiters_get_its_browser_in_order(deployment: Deployment, site: Site) -> None:

@@ -97,8 +97,7 @@ impl Harness {
         caller: &Caller,
         request: &ListRunsRequest,
     ) -> Result<ListRunsResponse> {
-        let (mut runs, next_page_token) = self.page_of_runs(&caller.tenant, request).await?;
-        runs.retain(|stored| stored.is_visible_to(caller));
+        let (runs, next_page_token) = self.page_of_runs(caller, request).await?;
         Ok(ListRunsResponse {
             runs: runs.into_iter().map(|stored| stored.progress.run).collect(),
             next_page_token,

@@ -24,6 +24,7 @@ use super::{
 use crate::{Harness, notices::Notice};
 
 const RETENTION: Duration = clock::DAY.saturating_mul(30);
+const SCAN_BATCH: i64 = 500;
 /// All but the input, which may be large.
 const COLUMNS: &str = "sequence, id, tenant_id, token_id, state, claim, claimed_until, \
     cancel_requested, waiting_for, last_event, sealed_progress";
@@ -109,9 +110,10 @@ impl Harness {
             .ok_or_else(|| not_found(&id))
     }
 
+    /// A run's sessions are sealed, so SQL cannot leave out those that the caller does not cover.
     pub(super) async fn page_of_runs(
         &self,
-        tenant: &TenantId,
+        caller: &Caller,
         request: &ListRunsRequest,
     ) -> Result<(Vec<Stored>, String)> {
         let page = Page::<i64>::new(request.page_size, &request.page_token)?;
@@ -119,20 +121,32 @@ impl Harness {
         let state = if waiting_for.is_some() { RunState::Parked } else { request.state() };
         // Left out of the text when it is absent, so that the planner can use an index.
         let in_state = if state == RunState::Unspecified { "$4 = 0" } else { "state = $4" };
-        let query = sqlx::query(select(&format!(
+        let condition = format!(
             "tenant_id = $1 AND sequence < $2 AND {in_state} AND ($5 = '' OR waiting_for = $5)
              ORDER BY sequence DESC LIMIT $3"
-        )));
-        let mut rows = query
-            .bind(tenant)
-            .bind(page.after.unwrap_or(i64::MAX))
-            .bind(page.limit())
-            .bind(state as i64)
-            .bind(&request.waiting_for)
-            .fetch_all(self.db.read())
-            .await?;
-        let next = page.finish(&mut rows, |row| row.get("sequence"));
-        Ok((rows.iter().map(|row| self.stored(row)).collect::<Result<_>>()?, next))
+        );
+        let (mut runs, mut before) = (Vec::new(), page.after.unwrap_or(i64::MAX));
+        let mut batch = page.limit();
+        loop {
+            let rows = sqlx::query(select(&condition))
+                .bind(&caller.tenant)
+                .bind(before)
+                .bind(batch)
+                .bind(state as i64)
+                .bind(&request.waiting_for)
+                .fetch_all(self.db.read())
+                .await?;
+            for row in &rows {
+                before = row.try_get("sequence")?;
+                let stored = self.stored(row)?;
+                runs.extend(stored.is_visible_to(caller).then_some((before, stored)));
+            }
+            if (rows.len() as i64) < batch || runs.len() as i64 >= page.limit() {
+                let next = page.finish(&mut runs, |(sequence, _)| *sequence);
+                return Ok((runs.into_iter().map(|(_, stored)| stored).collect(), next));
+            }
+            batch = SCAN_BATCH;
+        }
     }
 
     pub(super) async fn runs_waiting_for(
