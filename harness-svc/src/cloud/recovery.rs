@@ -17,18 +17,24 @@ const ROUND: Duration = Duration::from_secs(1);
 const AT_ONCE_MAX: usize = 16;
 /// Short enough that a browser is stopped within 10 s of the provider's showing it.
 const BACKOFF_MAX: Duration = Duration::from_secs(5);
-const BACKOFF_MAX_WHEN_DENIED: Duration = Duration::from_secs(60);
+/// For a try that is unlikely to go better soon. A small plan allows only 60 requests a minute.
+const BACKOFF_MAX_WHEN_STUCK: Duration = Duration::from_secs(60);
+/// Ten minutes' worth. Only a silent owner's tombstone lasts so long.
+const QUICK_LOOKS_MAX: i64 = 120;
 /// An owner on a machine that is gone is never proven dead. No pause lasts this long.
 const TOMBSTONE_LIFETIME: Duration = clock::DAY.saturating_mul(30);
 
 impl Attempts {
     /// Notes a try that did not settle the record: one that failed, or that found nothing yet.
     pub(super) fn note(&mut self, trouble: Option<&Trouble>) {
-        let denied = trouble.is_some_and(|trouble| trouble.error.reason == Reason::ProviderDenied);
+        let is_stuck = match trouble {
+            Some(trouble) => trouble.error.reason == Reason::ProviderDenied,
+            None => self.failures >= QUICK_LOOKS_MAX,
+        };
         let backoff = (ROUND / 2) * 2u32.pow(self.failures.clamp(0, 8) as u32);
         self.failures += 1;
         self.retry_at =
-            clock::after(backoff.min(if denied { BACKOFF_MAX_WHEN_DENIED } else { BACKOFF_MAX }));
+            clock::after(backoff.min(if is_stuck { BACKOFF_MAX_WHEN_STUCK } else { BACKOFF_MAX }));
         self.paused_until = trouble.and_then(|trouble| trouble.retry_after).map_or(0, clock::after);
         self.last_error = trouble.map(|trouble| trouble.error.to_string()).unwrap_or_default();
     }
@@ -187,4 +193,23 @@ fn is_due(record: &Record) -> bool {
     record.owner != Owner::Alive
         && record.attempts.paused_until <= clock::now()
         && record.line().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use borrowser_shared::error;
+
+    use super::*;
+
+    #[test]
+    fn an_old_tombstone_is_looked_up_seldom_and_a_failed_stop_soon() {
+        let mut attempts = Attempts::default();
+        let mut comes_soon = |trouble| {
+            attempts.note(trouble);
+            attempts.retry_at <= clock::after(BACKOFF_MAX)
+        };
+        assert!((0..QUICK_LOOKS_MAX).all(|_| comes_soon(None)));
+        assert!(!comes_soon(None));
+        assert!(comes_soon(Some(&error!(ProviderFailed, "it will not stop").into())));
+    }
 }
