@@ -87,7 +87,7 @@ impl Vault {
         };
         loan.version_of(&session)?;
         if persists {
-            self.check_quota(&session.tenant, 1).await?;
+            self.check_quota(self.db.read(), &session.tenant, 1).await?;
         }
         Ok(loan)
     }

@@ -10,7 +10,7 @@ use borrowser_shared::{
     paging::Page,
 };
 use bytesize::ByteSize;
-use sqlx::{AssertSqlSafe, Row as _};
+use sqlx::{AnyExecutor, AssertSqlSafe, Row as _};
 
 use crate::{Vault, audit::Event};
 
@@ -105,10 +105,15 @@ impl Vault {
     }
 
     /// Refuses when `adding` more bytes would put the tenant past its limit.
-    pub(crate) async fn check_quota(&self, tenant: &TenantId, adding: u64) -> Result<()> {
+    pub(crate) async fn check_quota(
+        &self,
+        sql: impl AnyExecutor<'_>,
+        tenant: &TenantId,
+        adding: u64,
+    ) -> Result<()> {
         let limited =
             sqlx::query(AssertSqlSafe(format!("{WITH_USAGE} WHERE id = $1 AND max_bytes > 0")));
-        let Some(row) = limited.bind(tenant).fetch_optional(self.db.read()).await? else {
+        let Some(row) = limited.bind(tenant).fetch_optional(sql).await? else {
             return Ok(());
         };
         let Tenant { name, max_bytes, stored_bytes, .. } = from_row(&row)?;

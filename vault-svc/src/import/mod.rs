@@ -60,7 +60,6 @@ impl Vault {
         let imported = async {
             let (staged, Imported { kind, overlay, skipped }) =
                 self.stage_file(caller, &mut upload, content, site).await?;
-
             let policy = match given_site {
                 Some(site) => Some(PolicyChange { site: Some(site.into()), ..Default::default() }),
                 None if existing.is_none() => policy_for_the_only_host(&overlay),
@@ -73,12 +72,8 @@ impl Vault {
                 request,
                 actor: caller.into(),
                 origin: Origin::Import(policy),
+                needs_room: true,
             };
-            if let Err(refusal) = self.check_quota(&caller.tenant, staged.added_bytes()).await {
-                // A repeat adds nothing, and its first try may be what took the room.
-                let Some(session) = &existing else { return Err(refusal) };
-                publication.first_result(self.db.read(), session).await?.ok_or(refusal)?;
-            }
             let (session, version) = self.publish(&publication, staged).await?;
             Ok(ImportVersionResponse {
                 session: Some(session.to_proto()),

@@ -40,7 +40,7 @@ impl Vault {
         let (session, has_quota) =
             (Session::from_row(&row)?, row.try_get::<i64, _>("max_bytes")? > 0);
         let is_current = lease.holds(&session) && session.active == header.base_version.into();
-        let publication = self.authorise_commit(caller, &session, lease, header).await?;
+        let publication = self.authorise_commit(caller, &session, has_quota, lease, header).await?;
         // Checked again in the transaction; this saves an upload that is doomed or a repeat.
         if (!is_current || session.latest != session.active)
             && let Some(first) = publication.check(self.db.read(), &session).await?
@@ -62,10 +62,6 @@ impl Vault {
             }
             let mut staged = upload.finish().await?;
             staged.manifest.chromium_major = chromium_major;
-            // A borrow's write-back may hold the only live token, so it is never refused for room.
-            if has_quota && caller.role != Role::Harness {
-                self.check_quota(&session.tenant, staged.added_bytes()).await?;
-            }
             Ok(self.publish(&publication, staged).await?.1)
         };
         let result = committed.await;
@@ -77,6 +73,7 @@ impl Vault {
         &self,
         caller: &Caller,
         session: &Session,
+        has_quota: bool,
         lease: Lease,
         header: CommitHeader,
     ) -> Result<Publication> {
@@ -101,6 +98,8 @@ impl Vault {
             request: RequestId::parse(&header.request_id)?,
             actor,
             origin: Origin::Holder { lease, borrow, purpose, check },
+            // A borrow's write-back may hold the only live token, so it is never refused for room.
+            needs_room: has_quota && caller.role != Role::Harness,
         })
     }
 
@@ -117,6 +116,7 @@ impl Vault {
             request: RequestId::parse(&request.request_id)?,
             actor: caller.into(),
             origin: Origin::Rollback(copied),
+            needs_room: false,
         };
         if let Some(first) = publication.check(self.db.read(), &session).await? {
             return Ok(first);

@@ -46,6 +46,8 @@ pub struct Publication {
     pub request: RequestId,
     pub actor: Actor,
     pub origin: Origin,
+    /// It is refused if it would put the tenant past its limit.
+    pub needs_room: bool,
 }
 
 impl Publication {
@@ -55,8 +57,11 @@ impl Publication {
         sql: impl AnyExecutor<'_>,
         session: &Session,
     ) -> Result<Option<proto::Version>> {
-        if let Some(first) = self.first_result(sql, session).await? {
-            return Ok(Some(first));
+        let earlier =
+            format!("SELECT {COLUMNS} FROM versions WHERE session_id = $1 AND request_id = $2");
+        let earlier = sqlx::query(AssertSqlSafe(earlier)).bind(&session.id).bind(&self.request);
+        if let Some(first) = earlier.fetch_optional(sql).await? {
+            return from_row(&first).map(Some);
         }
         if let Origin::Holder { lease, .. } = &self.origin
             && !failpoint::is_set("sabotage.no_generation_check")
@@ -75,17 +80,6 @@ impl Publication {
             .with("active_version", active));
         }
         Ok(None)
-    }
-
-    pub async fn first_result(
-        &self,
-        sql: impl AnyExecutor<'_>,
-        session: &Session,
-    ) -> Result<Option<proto::Version>> {
-        let earlier =
-            format!("SELECT {COLUMNS} FROM versions WHERE session_id = $1 AND request_id = $2");
-        let earlier = sqlx::query(AssertSqlSafe(earlier)).bind(&session.id).bind(&self.request);
-        earlier.fetch_optional(sql).await?.as_ref().map(from_row).transpose()
     }
 
     fn checked(&self) -> CheckResult {
@@ -169,6 +163,10 @@ impl Vault {
         let mut session = self.lock_target(&mut tx, publication).await?;
         if let Some(first) = publication.check(&mut *tx, &session).await? {
             return Ok((session, first));
+        }
+        // Only now, since a repeat's first try may be what took the room.
+        if publication.needs_room {
+            self.check_quota(&mut *tx, &session.tenant, staged.added_bytes()).await?;
         }
         let (number, status) = (session.latest.next(), publication.status_after(&session));
         if number != expected {
