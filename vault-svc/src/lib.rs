@@ -115,7 +115,8 @@ impl Vault {
     }
 
     async fn ping(self) -> Result<()> {
-        tokio::try_join!(self.db.ping(), self.turns.ping()).map(drop)
+        self.turns.check_usable()?;
+        self.db.ping().await
     }
 
     /// Ends every stream and background task. Held locks stay, for their holders to resume.

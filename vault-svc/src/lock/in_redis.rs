@@ -22,6 +22,7 @@ use super::{
 const WAKE_CHANNEL: &str = "borrowser:wake";
 const CHANGE_CHANNEL: &str = "borrowser:change";
 const TIMEOUT: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct InRedis {
     server: Arc<Server>,
@@ -32,7 +33,10 @@ pub(super) struct InRedis {
 
 /// The connection in use. The client replaces one that breaks, but not one that has gone silent
 /// or whose server has become a replica, as after a failover.
-struct Server(Mutex<ConnectionManager>);
+struct Server {
+    connection: Mutex<ConnectionManager>,
+    last_probe: Mutex<Result<()>>,
+}
 
 impl InRedis {
     pub async fn connect(url: &str, signals: Arc<Signals>) -> Result<Self> {
@@ -42,7 +46,10 @@ impl InRedis {
         // RESP3 carries commands and subscriptions on one connection.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let client = redis::Client::open(info.set_redis_settings(settings)).map_err(unavailable)?;
-        let server = Arc::new(Server(Mutex::new(dial(client.clone(), signals.clone()).await?)));
+        let server = Arc::new(Server {
+            connection: dial(client.clone(), signals.clone()).await?.into(),
+            last_probe: Ok(()).into(),
+        });
         let (to_announce, mut tasks) = (Arc::<Notify>::default(), JoinSet::new());
         tasks.spawn(server.clone().announce(to_announce.clone()));
         tasks.spawn(server.clone().keep_usable(client, signals));
@@ -78,8 +85,8 @@ impl InRedis {
         self.run("leave", session, owner, Duration::ZERO, Ticket::default()).await.map(drop)
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        probe(self.server.connection()).await
+    pub fn check_usable(&self) -> Result<()> {
+        lock(&self.server.last_probe).clone()
     }
 
     pub fn announce_change(&self) {
@@ -104,16 +111,19 @@ impl InRedis {
 
 impl Server {
     fn connection(&self) -> ConnectionManager {
-        lock(&self.0).clone()
+        lock(&self.connection).clone()
     }
 
     async fn keep_usable(self: Arc<Self>, client: redis::Client, signals: Arc<Signals>) {
         loop {
-            tokio::time::sleep(TIMEOUT).await;
-            if probe(self.connection()).await.is_err()
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let probed = probe(self.connection()).await;
+            lock(&self.last_probe).clone_from(&probed);
+            if probed.is_err()
                 && let Ok(fresh) = dial(client.clone(), signals.clone()).await
             {
-                *lock(&self.0) = fresh;
+                *lock(&self.connection) = fresh;
+                *lock(&self.last_probe) = Ok(());
             }
         }
     }

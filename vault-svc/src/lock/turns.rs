@@ -95,10 +95,10 @@ impl Turns {
         Ok(())
     }
 
-    pub(crate) async fn ping(&self) -> Result<()> {
+    pub(crate) fn check_usable(&self) -> Result<()> {
         match &self.backend {
             Backend::InProcess(_) => Ok(()),
-            Backend::Redis(turns) => turns.ping().await,
+            Backend::Redis(turns) => turns.check_usable(),
         }
     }
 
