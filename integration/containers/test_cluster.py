@@ -10,6 +10,7 @@ from testkit.containers.cluster import Cluster
 from testkit.runs import NEEDS_FRESH_LOGIN, Run, step
 from testkit.session import Session, storage_state
 from testkit.site import Site
+from testkit.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +95,19 @@ def test_the_other_harness_stops_a_dead_ones_cloud_browser(cluster, cloud):
     assert len(cloud.ours()) == 1
     cluster.start_harness("harness-1")
     cluster.wait_for_replicas()
+
+
+def test_a_query_in_flight_ends_when_postgres_vanishes(cluster, session):
+    def count(condition):
+        return int(cluster.sql(f"SELECT count(*) FROM pg_stat_activity WHERE {condition}"))
+
+    cluster.sql("BEGIN; SELECT FROM sessions FOR UPDATE; SELECT pg_sleep(600)", detach=True)
+    until(lambda: count("wait_event = 'PgSleep'"), "the row is locked")
+    with cluster.at("harness-2").start("set", session.name, "--keep=3") as change:
+        until(lambda: count("wait_event_type = 'Lock'"), "the change waits for the row")
+        with cluster.without_postgres():
+            failed = change.wait()
+
+    assert "the database did not answer" in failed.stderr
+    cluster.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+    until(lambda: session.run("set", "--keep=3").status == 0, "the vaults have connected again")

@@ -3,6 +3,8 @@
 //! Queries keep to what both understand: `$1` parameters, `BIGINT`, `TEXT` and `BYTEA` columns,
 //! `RETURNING`, and an `UPDATE` wherever a row must be locked.
 
+#[cfg(target_os = "linux")]
+mod keepalive;
 mod write;
 
 use std::{path::Path, time::Duration};
@@ -11,7 +13,7 @@ use sqlx::{
     Any, AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
     any::AnyPoolOptions,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
-    postgres::PgDatabaseError,
+    postgres::{PgConnectOptions, PgDatabaseError},
 };
 
 pub use self::write::Write;
@@ -51,6 +53,12 @@ impl Db {
         if !sqlite && !url.starts_with("postgres") {
             fail!(InvalidArgument, "the database URL must start with postgres:// or sqlite://");
         }
+        let unusable = |cause| Error::from(cause).during("cannot open the database");
+        let port = (!sqlite)
+            .then(|| url.parse::<PgConnectOptions>())
+            .transpose()
+            .map_err(unusable)?
+            .map(|options| options.get_port());
         let pool = async |size| {
             AnyPoolOptions::new()
                 .max_connections(size)
@@ -62,10 +70,10 @@ impl Db {
                         Ok(sqlite || state.idle_for < PING_AFTER || answers(connection).await)
                     })
                 })
-                .after_connect(move |connection, _| Box::pin(prepare(connection, sqlite)))
+                .after_connect(move |connection, _| Box::pin(prepare(connection, port)))
                 .connect(url)
                 .await
-                .map_err(|cause| Error::from(cause).during("cannot open the database"))
+                .map_err(unusable)
         };
         let writers = pool(if sqlite { 1 } else { 16 }).await?;
         let readers = if sqlite { pool(4).await? } else { writers.clone() };
@@ -134,9 +142,14 @@ impl Db {
     }
 }
 
-async fn prepare(connection: &mut AnyConnection, sqlite: bool) -> sqlx::Result<()> {
-    if sqlite {
-        return connection.execute(SQLITE_PRAGMAS).await.map(drop);
+/// Only PostgreSQL has a `port`.
+async fn prepare(connection: &mut AnyConnection, port: Option<u16>) -> sqlx::Result<()> {
+    match port {
+        None => return connection.execute(SQLITE_PRAGMAS).await.map(drop),
+        #[cfg(target_os = "linux")]
+        Some(port) => keepalive::watch_sockets_to(port),
+        #[cfg(not(target_os = "linux"))]
+        Some(_) => {}
     }
     connection.execute(POSTGRES_SETTINGS).await?;
     // During a switchover the name may still lead to the old primary, and the pool would keep it.
