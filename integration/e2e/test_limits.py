@@ -4,6 +4,9 @@ import gzip
 import itertools
 import json
 import re
+import select
+import signal
+import socket
 import tarfile
 import threading
 import time
@@ -24,6 +27,7 @@ from testkit import cdp
 from testkit.api import Api, error_of
 from testkit.cli import Cli
 from testkit.deployment import Deployment, Embedded, Fleet
+from testkit.process_tree import Descendants
 from testkit.session import Session, storage_state
 from testkit.site import Site
 from testkit.usage import MIB, capped, server_pids
@@ -302,6 +306,31 @@ def test_a_wide_cdp_message(server: Embedded, cdp_url: str) -> None:
     with connect(cdp_url, proxy=None) as client, capped(server_pids(server), 64, SECONDS):
         client.send(wide, text=True)
         assert "error" in json.loads(client.recv(SECONDS))
+
+
+def test_commands_for_a_browser_that_reads_none_are_held_back(
+    server: Embedded, cdp_url: str
+) -> None:
+    start = b'{"id": 1, "method": "Runtime.evaluate", "params": {"expression": "'
+    command = b"".join(repeated(start, b" ", 12, b'"}}'))
+    frame = b"\x81\xff" + len(command).to_bytes(8) + bytes(4) + command
+    unsent = memoryview(frame * 16)
+
+    with connect(cdp_url, proxy=None, close_timeout=0) as client:
+        client.send('{"id": 0, "method": "Browser.getVersion"}')
+        client.recv(SECONDS)
+        with Descendants(server.harness.pid) as browser:
+            browser.kill(signal.SIGSTOP)
+            try:
+                while unsent and select.select([], [client.socket], [], 2)[1]:
+                    unsent = unsent[client.socket.send(unsent, socket.MSG_DONTWAIT) :]
+            finally:
+                browser.kill(signal.SIGCONT)
+        client.socket.shutdown(socket.SHUT_RDWR)
+
+    # One that is being written, one that waits its turn, and what the sockets hold.
+    assert 2 <= 16 - len(unsent) / len(frame) < 6
+    assert_the_browser_serves(cdp_url)
 
 
 def test_too_many_cdp_clients(admin: Cli, site: Site) -> None:

@@ -1,8 +1,10 @@
 """A borrow outlives its connections, and the servers outlast a vault or database that is away."""
 
 import os
+import re
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,7 +18,7 @@ from testkit.deployment import Embedded, Fleet
 from testkit.process import run
 from testkit.process_tree import Descendants
 from testkit.relay import Relay
-from testkit.runs import Gate
+from testkit.runs import Gate, GrowingFleet
 from testkit.session import Session
 from testkit.site import Site
 from testkit.waiting import until
@@ -184,3 +186,66 @@ def test_a_download_that_breaks_late_goes_on(site: Site, profile: Path) -> None:
 
         assert "from=profile" in session.fetch(site.url("/echo"))
         assert fleet.sql("SELECT last_value FROM tries") == "2"
+
+
+def waiting_for_a_lock(fleet: Fleet) -> int:
+    waiting = "datname = current_database() AND wait_event_type = 'Lock'"
+    return int(fleet.sql(f"SELECT count(*) FROM pg_stat_activity WHERE {waiting}"))
+
+
+def test_uploads_that_the_database_holds_up_leave_room_for_locks(site: Site, profile: Path) -> None:
+    with Fleet() as fleet, Api.like(fleet.cli) as api, ExitStack() as running:
+        session = Session.signed_in(fleet.cli, site)
+        with fleet.database.holding("LOCK chunks IN SHARE MODE"):
+            imports = [
+                running.enter_context(fleet.cli.start("import", f"large-{number}", profile))
+                for number in range(16)
+            ]
+            claims = "SELECT count(*) FROM loose_chunks"
+            until(lambda: fleet.sql(claims) == "16", "every upload has a batch to store")
+            until(lambda: waiting_for_a_lock(fleet) >= 8, "the batches are held up")
+
+            acquire = v1.HoldLockRequest(acquire=v1.AcquireLock(name=session.name))
+            lease = api.call(v1.HoldLockResponse, acquire).granted.lease
+            for step, answer in (("renew", "renewed"), ("release", "released")):
+                request = v1.HoldLockRequest(**{step: lease})
+                assert api.call(v1.HoldLockResponse, request).HasField(answer)
+            assert waiting_for_a_lock(fleet) == 8
+
+        assert [each.wait().status for each in imports] == [0] * 16
+
+
+def test_a_heartbeat_that_hangs_does_not_hold_up_the_next() -> None:
+    with Fleet(BORROWSER_HARNESS_LEASE="3s") as fleet:
+        # The first to come sleeps before it has locked a row.
+        fleet.sql("""
+            CREATE SEQUENCE beats;
+            CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF nextval('beats') = 1 THEN PERFORM pg_sleep(600); END IF;
+                RETURN NULL;
+            END $$;
+            CREATE TRIGGER hang BEFORE INSERT ON instances EXECUTE FUNCTION hang()""")
+
+        until(lambda: int(fleet.sql("SELECT last_value FROM beats")) > 2, "later ones have come")
+
+        hung = "datname = current_database() AND wait_event = 'PgSleep'"
+        assert fleet.sql(f"SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE {hung}") == "t"
+
+
+def test_a_borrow_that_a_stopping_harness_turns_away_keeps_its_deadline(site: Site) -> None:
+    with GrowingFleet() as fleet:
+        staying = fleet.add_harness()
+        session = Session.signed_in(staying, site)
+        ports = [urlsplit(fleet.url).port]
+        with Relay(lambda: ports) as relay, session.borrow("--persist") as holder:
+            holder.wait_until_lent()
+            balanced = staying.with_env(BORROWSER_URL=f"http://127.0.0.1:{relay.port}")
+            with Session(balanced, session.name).borrow("--persist", "--wait=6s") as waiter:
+                waiter.wait_until_queued()
+                time.sleep(2)  # The part of its wait that it spends on the first harness.
+                ports[0] = urlsplit(staying.env["BORROWSER_URL"]).port
+                fleet.harness.stop().ok()
+                refused = waiter.wait()
+
+    assert refused.reason == "WRITER_BUSY"
+    assert re.search(r" after ([0-3]s|\d+ms|\d+us)", refused.stderr), refused.stderr

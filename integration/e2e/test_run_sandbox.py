@@ -159,6 +159,27 @@ def test_a_step_has_the_mounts_and_nothing_else_of_the_host(tmp_path: Path) -> N
     assert "BORROWSER_HOME" not in environments
 
 
+@pytest.mark.parametrize(
+    "bundle",
+    ["pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "ca-certificates/extracted/tls-ca-bundle.pem"],
+    ids=["Fedora", "Arch"],
+)
+def test_a_step_has_the_systems_authorities_and_none_of_its_keys(
+    tmp_path: Path, bundle: str
+) -> None:
+    etc, key = tmp_path / "etc", "pki/tls/private/localhost.key"
+    for name, text in ((bundle, "authorities"), (key, "key"), ("ssl/private/a.key", "key")):
+        (etc / name).parent.mkdir(parents=True, exist_ok=True)
+        (etc / name).write_text(f"{text}\n")
+    (etc / "ssl/certs").mkdir()
+    (etc / "ssl/certs/ca-bundle.crt").symlink_to(f"/etc/{bundle}")
+    mount = 'mount --bind "$0" /etc && exec "$@"'
+
+    with Embedded(["unshare", "--map-root-user", "--mount", "sh", "-c", mount, etc]) as deployment:
+        look = f"cat /etc/ssl/certs/ca-bundle.crt /etc/{key} /etc/ssl/private/a.key || true"
+        assert Run.start(deployment.cli, step(look)).printed() == ["authorities"]
+
+
 def test_runs_over_the_cap_queue(limited: Embedded) -> None:
     first = Run.start(limited.cli, step("echo holding; sleep infinity"))
     first.wait_for("holding")

@@ -190,9 +190,9 @@ class Fleet(Deployment):
 
     def _provision(self) -> None:
         self.redis_url = _test_server("BORROWSER_TEST_REDIS_URL")
-        self._database = Database(_test_server("BORROWSER_TEST_POSTGRES_URL"))
-        self._database.create()
-        self._cleanup.callback(self._database.drop)
+        self.database = Database(_test_server("BORROWSER_TEST_POSTGRES_URL"))
+        self.database.create()
+        self._cleanup.callback(self.database.drop)
         self.key_file = self._folder / "master.keys"
         self.key_file.touch(mode=0o600)
         self.key_file.write_text(new_master_key())
@@ -201,7 +201,7 @@ class Fleet(Deployment):
             "BORROWSER_PRIVATE_NETWORKS": "127.0.0.0/8,::1/128",
         }
         self._server_env = (defaults | self._env) | {
-            "BORROWSER_DATABASE_URL": self._database.url,
+            "BORROWSER_DATABASE_URL": self.database.url,
             "BORROWSER_LISTEN": "127.0.0.1:0",
         }
         self._make_tokens()
@@ -237,24 +237,24 @@ class Fleet(Deployment):
         self.key_file.write_text(self.key_file.read_text() + new_master_key())
 
     def sql(self, statement: str) -> str:
-        return self._database.sql(statement)
+        return self.database.sql(statement)
 
     def flip_bit(self, column: str) -> str:
         middle = f"length({column}) / 2"
         return f"set_byte({column}, {middle}, get_byte({column}, {middle}) # 1)"
 
     def dump(self) -> bytes:
-        return run("pg_dump", self._database.url).ok().stdout.encode()
+        return run("pg_dump", self.database.url).ok().stdout.encode()
 
     def back_up(self, folder: Path) -> None:
-        run("pg_dump", "--format=custom", "--file", folder / "dump", self._database.url).ok()
+        run("pg_dump", "--format=custom", "--file", folder / "dump", self.database.url).ok()
         shutil.copy(self.key_file, folder / "keys")
 
     def restore(self, folder: Path) -> None:
         self.stop()
-        self._database.drop()
-        self._database.create()
-        run("pg_restore", "--no-owner", "--dbname", self._database.url, folder / "dump").ok()
+        self.database.drop()
+        self.database.create()
+        run("pg_restore", "--no-owner", "--dbname", self.database.url, folder / "dump").ok()
         shutil.copy(folder / "keys", self.key_file)
         self.start()
 

@@ -1,9 +1,11 @@
 """A database of one's own on the test PostgreSQL server."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from testkit.process import run
+from testkit.process import Process, run
 
 
 class Database:
@@ -21,7 +23,19 @@ class Database:
     def sql(self, statement: str) -> str:
         return _psql(self.url, statement)
 
+    @contextmanager
+    def holding(self, statement: str) -> Iterator[None]:
+        """Keeps the locks that a statement takes for the length of the block."""
+        commands = ("BEGIN", statement, r"\echo ready", r"\prompt end", "COMMIT")
+        with Process([*_PSQL, *(f"--command={each}" for each in commands), self.url]) as psql:
+            psql.ready()
+            yield
+            psql.close_stdin("\n")
+            psql.wait().ok()
+
+
+_PSQL = ["psql", "--no-psqlrc", "--quiet", "--tuples-only", "--no-align"]
+
 
 def _psql(url: str, statement: str) -> str:
-    bare = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align"]
-    return run("psql", *bare, "--command", statement, url).ok().stdout.strip()
+    return run(*_PSQL, "--command", statement, url).ok().stdout.strip()

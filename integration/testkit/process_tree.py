@@ -30,10 +30,10 @@ class Descendants:
         for pidfd in self._pidfds:
             os.close(pidfd)
 
-    def kill(self) -> None:
+    def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
         for pidfd in self._pidfds:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+                signal.pidfd_send_signal(pidfd, how)
 
     def all_exit(self) -> bool:
         return all(select.select([fd], [], [], TIMEOUT_SECONDS)[0] for fd in self._pidfds)
