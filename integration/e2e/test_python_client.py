@@ -256,7 +256,8 @@ def test_async_download_and_cancellation(cli, session, site, tmp_path):
 
 def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, monkeypatch):
     allowed, elsewhere = tmp_path / "allowed", tmp_path / "elsewhere"
-    for folder in (allowed, elsewhere):
+    playwrights = elsewhere / "playwright-artifacts-a1B2c3"
+    for folder in (allowed, elsewhere, playwrights):
         folder.mkdir()
     (allowed / "link").symlink_to(elsewhere)
     (allowed / "a.txt").write_text("old")
@@ -269,7 +270,7 @@ def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, mo
         assert downloads.take(v1.DownloadPart(data=b"ne", **part)) is None
         return downloads.take(v1.DownloadPart(data=b"w", last=True, **part)).error
 
-    for folder, name in [(allowed, "a.txt"), (allowed / "new", "b"), (elsewhere, guid)]:
+    for folder, name in [(allowed, "a.txt"), (allowed / "new", "b"), (playwrights, guid)]:
         assert deliver(folder, name) == ""
     for folder, name in [
         (allowed / ".ssh", "authorized_keys"),
@@ -279,7 +280,8 @@ def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, mo
         (allowed / "absent/../..", "up"),
         (allowed / "link", "a.txt"),
         (elsewhere, "a.txt"),
-        (elsewhere / "absent", guid),
+        (elsewhere, guid),
+        (elsewhere / "playwright-artifacts-absent", guid),
     ]:
         assert deliver(folder, name), (folder, name)
     downloads.take(v1.DownloadPart(guid="cut", folder=str(allowed), name="half", data=b"x"))
@@ -292,5 +294,5 @@ def test_a_download_replaces_nothing_and_stays_out_of_hidden_places(tmp_path, mo
         "allowed/a.txt": "old",
         "allowed/a (1).txt": "new",
         "allowed/new/b": "new",
-        f"elsewhere/{guid}": "new",
+        f"elsewhere/{playwrights.name}/{guid}": "new",
     }

@@ -1,7 +1,8 @@
 //! Writing a borrowed browser's downloads where the CDP client expects them.
 //!
 //! The folder and the name come from whoever holds the CDP URL, by way of the harness. So no file
-//! is replaced, and a name that could mean something is written only where downloads belong.
+//! is replaced, and none is written but where downloads belong: folders such as `~/.bashrc.d` run
+//! whatever is in them, under any name.
 
 use std::{
     io::{self, Write},
@@ -14,13 +15,12 @@ use tempfile::NamedTempFile;
 use crate::process::create_private_dir;
 
 pub struct Downloads {
-    /// Where a file may have a name of the site's choosing.
     roots: Vec<PathBuf>,
     current: Option<(String, io::Result<(NamedTempFile, PathBuf)>)>,
 }
 
 impl Downloads {
-    /// Named files may go in the working and the temporary folder, and in `another`.
+    /// Files may go in the working and the temporary folder, and in `another`.
     pub fn new(another: Option<PathBuf>) -> Self {
         let roots = [std::env::current_dir().ok(), Some(std::env::temp_dir()), another];
         let roots = roots.into_iter().flatten().filter_map(|root| root.canonicalize().ok());
@@ -48,12 +48,14 @@ impl Downloads {
 
 fn begin(part: &DownloadPart, roots: &[PathBuf]) -> io::Result<(NamedTempFile, PathBuf)> {
     let folder = std::path::absolute(&part.folder)?;
-    let is_guid =
-        part.name.len() == 36 && part.name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let is_plain_name = Path::new(&part.name).file_name() == Some(part.name.as_ref())
         && !part.name.starts_with('.');
-    let harmless = is_guid && folder.is_dir();
-    if !(harmless || is_plain_name && is_for_downloads(&folder, roots)) {
+    // Playwright makes this in its own temporary folder, which may not be ours.
+    let is_playwrights = folder.canonicalize().is_ok_and(|real| {
+        real.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"playwright-artifacts-"))
+    });
+    if !(is_plain_name && (is_playwrights || is_for_downloads(&folder, roots))) {
         return Err(io::Error::other(
             "downloads go only to the working, temporary or Downloads folder, and not hidden",
         ));
@@ -115,5 +117,16 @@ mod tests {
             assert_ne!(deliver(&root.path().join(folder), name), "", "{folder} {name}");
         }
         assert_eq!(std::fs::read_dir(root.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_guid_is_no_licence_to_write_anywhere() {
+        let (hidden, guid) = (tempfile::tempdir().unwrap(), "0a1b2c3d-0000-4000-8000-0123456789ab");
+        assert_ne!(deliver(hidden.path(), guid), "");
+
+        let playwrights = hidden.path().join("playwright-artifacts-a1B2c3");
+        assert_ne!(deliver(&playwrights, guid), "");
+        std::fs::create_dir(&playwrights).unwrap();
+        assert_eq!(deliver(&playwrights, guid), "");
     }
 }

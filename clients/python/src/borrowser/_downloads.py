@@ -1,8 +1,7 @@
 """Writing a borrowed browser's downloads where the CDP client expects them.
 
-The folder and the name come from whoever holds the CDP URL. So no file is replaced, and a name
-that could mean something is written only where downloads belong. shared/src/downloads.rs has the
-same rules.
+The folder and the name come from whoever holds the CDP URL. So no file is replaced, and none is
+written but where downloads belong. shared/src/downloads.rs has the same rules.
 """
 
 import os
@@ -60,9 +59,10 @@ class Downloads:
 
 def _begin(part: v1.DownloadPart) -> IO[bytes]:
     folder, name = Path(part.folder).absolute(), part.name
-    harmless = re.fullmatch("[0-9a-fA-F-]{36}", name) and folder.is_dir()
+    # Playwright makes this in its own temporary folder, which may not be ours.
+    is_playwrights = folder.is_dir() and folder.resolve().name.startswith("playwright-artifacts-")
     is_plain_name = name and Path(name).name == name and not name.startswith(".")
-    if not (part.folder and (harmless or (is_plain_name and _is_for_downloads(folder)))):
+    if not (part.folder and is_plain_name and (is_playwrights or _is_for_downloads(folder))):
         raise ValueError(
             "downloads go only to the working, temporary or Downloads folder, and not hidden"
         )
