@@ -216,6 +216,14 @@ def test_deep_json_that_only_a_browser_reads(server: Embedded, admin: Cli, site:
     assert session.state() == ("ready", 2)
 
 
+def test_a_wide_record_from_steel(server: Embedded, admin: Cli) -> None:
+    start = b'{"indexedDB": {"a.test": [{"name": "d", "data": [{"name": "s", "records": ['
+    wide = b"".join(repeated(start + b'{"key": 1, "value": [', b"0,", 8, b"0]}]}]}]}}"))
+
+    with capped(server_pids(server), 96, SECONDS):
+        assert Session(admin).load(wide)["origins"] == 1
+
+
 def test_a_message_past_the_limit_of_grpc(server: Embedded, admin: Cli) -> None:
     huge = v1.ImportVersionRequest(name="huge", data=bytes(64 * MIB), last=True)
 

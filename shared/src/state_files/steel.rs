@@ -3,30 +3,47 @@
 use std::collections::BTreeMap;
 
 use borrowser_proto::OriginStorage;
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::{Reading, json::add_origin, storage};
 use crate::hosts::parse_site;
 
 pub(super) type BySite<'a> = Option<BTreeMap<String, &'a RawValue>>;
 
-#[derive(Deserialize)]
-struct Database {
+/// Read in Steel's spelling, and written in ours. Keys and values stay text: as a tree they could
+/// take forty times the memory.
+#[derive(Deserialize, Serialize)]
+struct Database<'a> {
     name: String,
-    data: Vec<Store>,
+    #[serde(skip_deserializing)]
+    version: u32,
+    #[serde(borrow, rename(deserialize = "data"))]
+    stores: Vec<Store<'a>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Store<'a> {
+    name: String,
+    #[serde(borrow)]
+    records: Vec<Record<'a>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Record<'a> {
+    #[serde(borrow)]
+    key: &'a RawValue,
+    #[serde(borrow)]
+    value: &'a RawValue,
 }
 
 #[derive(Deserialize)]
-struct Store {
-    name: String,
-    records: Vec<Record>,
-}
-
-#[derive(Deserialize)]
-struct Record {
-    key: Value,
-    value: Value,
+#[serde(rename_all = "camelCase")]
+struct RemoteObject<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+    object_id: Option<IgnoredAny>,
 }
 
 pub(super) fn read(local: BySite, session: BySite, databases: BySite, reading: &mut Reading) {
@@ -71,33 +88,27 @@ fn origin_of(site: &str, reading: &Reading) -> Result<String, &'static str> {
 
 /// As Steel itself restores them: at version 1, with each key apart from its value.
 fn databases_json(json: &RawValue) -> Result<String, &'static str> {
-    let record = |Record { key, value }| {
-        Ok::<_, &str>(json!({"key": unwrapped(key)?, "value": unwrapped(value)?}))
-    };
-    let store = |Store { name, records }| {
-        Ok::<_, &str>(
-            json!({"name": name, "records": records.into_iter().map(record).collect::<Result<Value, _>>()?}),
-        )
-    };
-    let database = |Database { name, data }| {
-        Ok::<_, &str>(
-            json!({"name": name, "version": 1, "stores": data.into_iter().map(store).collect::<Result<Value, _>>()?}),
-        )
-    };
-    let databases: Vec<Database> =
-        serde_json::from_str(json.get()).map_err(|_| "it is not a list of databases")?;
-    databases.into_iter().map(database).collect::<Result<Value, _>>().map(|all| all.to_string())
+    let malformed = |_| "it is not a list of databases";
+    let mut databases: Vec<Database> = serde_json::from_str(json.get()).map_err(malformed)?;
+    for database in &mut databases {
+        database.version = 1;
+        for record in database.stores.iter_mut().flat_map(|store| &mut store.records) {
+            *record = Record { key: unwrapped(record.key)?, value: unwrapped(record.value)? };
+        }
+    }
+    serde_json::to_string(&databases).map_err(malformed)
 }
 
 /// Steel saves what CDP gave it: a primitive in a wrapper, or only a handle to an object.
-fn unwrapped(mut value: Value) -> Result<Value, &'static str> {
-    match value["type"].as_str() {
-        Some("string" | "number" | "boolean") if value.get("value").is_some() => {
-            Ok(value["value"].take())
-        }
-        Some("object") if value.get("objectId").is_some() => {
+fn unwrapped(json: &RawValue) -> Result<&RawValue, &'static str> {
+    let object = Some(json.get()).filter(|text| text.starts_with('{'));
+    match object.and_then(|text| serde_json::from_str(text).ok()) {
+        Some(RemoteObject {
+            r#type: "string" | "number" | "boolean", value: Some(value), ..
+        }) => Ok(value),
+        Some(RemoteObject { r#type: "object", object_id: Some(_), .. }) => {
             Err("Steel saved handles to its objects, not their content; use `import --from-cdp`")
         }
-        _ => Ok(value),
+        _ => Ok(json),
     }
 }
