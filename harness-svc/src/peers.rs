@@ -108,7 +108,8 @@ impl Harness {
             return self.exchange(stream, request).await;
         }
         let name = host.try_into().map_err(|cause| out_of_reach(&cause))?;
-        let stream = TlsConnector::from(self.peers.tls.web_tls()?).connect(name, stream).await;
+        let config = std::sync::Arc::new(self.peers.tls.trust().client_config()?);
+        let stream = TlsConnector::from(config).connect(name, stream).await;
         self.exchange(stream.map_err(|cause| out_of_reach(&cause))?, request).await
     }
 

@@ -113,9 +113,7 @@ impl Tree {
     /// the overlay.
     pub fn files_for_export(&self) -> Result<Vec<tree::TreeFile>> {
         tree::list(&self.root, |path| {
-            path == "Last Version"
-                || (is_in_profile(path)
-                    && (path.ends_with("/Cookies") || !snapshot::is_disposable(path)))
+            path == "Last Version" || (is_in_profile(path) && snapshot::is_packed(path))
         })
     }
 

@@ -1,20 +1,25 @@
 """State goes to and from the real Playwright, curl and Chromium."""
 
 import json
+import ssl
 import stat
 import tarfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from testkit import cdp
 from testkit.browsers import attach_page, plain_page, plain_profile
+from testkit.certificates import Authority
 from testkit.cli import Cli
 from testkit.process import Arg, run
+from testkit.runs import files_holding
 from testkit.session import Session, storage_state
 from testkit.site import KINDS, PASSWORD, USER, Site
 from testkit.site.actions import heading, sign_in, signed_in_kinds
+from testkit.site.server import Response, Server
 
 COOKIES = ("session_cookie", "lasting_cookie", "partitioned_cookie")
 IN_STORAGE_STATE = (*COOKIES, "local_storage", "indexed_db")
@@ -39,6 +44,12 @@ READ_RICH_RECORD = """async () => {
     const { when, big, bytes, pattern, one, two } = reading.result;
     return [opening.result.version, when.getTime(), typeof big, bytes.constructor.name,
             bytes.join(), String(pattern), String(one.n), one === two];
+}"""
+STORE_A_SECRET = """async (secret) => {
+    await chrome.storage.local.set({ secret });
+    const opening = indexedDB.open("wallet");
+    opening.onupgradeneeded = () => opening.result.createObjectStore("keys").put(secret, 1);
+    await new Promise((opened) => (opening.onsuccess = opened));
 }"""
 RICH_RECORD = [3, 5, "bigint", "Uint8Array", "1,2", "/p/g", "NaN", True]
 
@@ -132,6 +143,50 @@ def test_import_from_a_running_browser(session: Session, site: Site, running_bro
     kinds = (*IN_STORAGE_STATE, "session_storage")
     with session.page() as page:
         assert signed_in_kinds(page, site.url(), only=kinds) == kinds
+
+
+def test_a_tab_that_cannot_be_read_does_not_fail_the_import(
+    session: Session, site: Site, running_browser: str
+) -> None:
+    with cdp.connect(running_browser) as client, pytest.raises(cdp.CdpError, match="UNSAFE_PORT"):
+        client.heading(f"http://{site.HOST}:1/")
+
+    report = session.cli.json("import", session.name, "--from-cdp", running_browser)
+
+    assert f"a tab on http://{site.HOST}:1" in str(report["skipped"])
+    with session.page() as page:
+        assert signed_in_kinds(page, site.url(), only=("session_storage",)) == ("session_storage",)
+
+
+def test_a_running_browser_behind_a_private_authority(
+    session: Session, running_browser: str, tmp_path: Path
+) -> None:
+    authority, tls = Authority(tmp_path), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(*authority.issue("browser"))
+    version = json.dumps({"webSocketDebuggerUrl": running_browser}).encode()
+    with closing(Server(0, lambda _: Response(body=version), tls)) as discovery:
+        capture = ("import", "--from-cdp", f"https://127.0.0.1:{discovery.server_port}")
+
+        assert "UnknownIssuer" in session.run(*capture).stderr
+        session.run(*capture, "--ca", authority.certificate).ok()
+
+
+def test_an_extensions_data_is_not_imported(session: Session, site: Site, tmp_path: Path) -> None:
+    extension, profile = tmp_path / "extension", tmp_path / "profile"
+    extension.mkdir()
+    manifest = {"manifest_version": 3, "name": "wallet", "version": "1", "permissions": ["storage"]}
+    manifest["background"] = {"service_worker": "worker.js"}
+    (extension / "manifest.json").write_text(json.dumps(manifest))
+    (extension / "worker.js").touch()
+    with plain_profile(profile, extension=extension) as context:
+        (worker,) = context.service_workers or [context.wait_for_event("serviceworker")]
+        worker.evaluate(STORE_A_SECRET, "its-secret")
+        context.new_page().goto(site.url("/set", cookie="a=1; Max-Age=86400"))
+    assert len(files_holding(profile, "its-secret")) == 2
+
+    session.load(profile)
+
+    assert files_holding(unpack(session.export("profile", tmp_path / "out")), "its-secret") == []
 
 
 def test_every_export_signs_in_its_tool(cli: Cli, site: Site, tmp_path: Path) -> None:

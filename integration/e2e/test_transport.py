@@ -1,7 +1,9 @@
 """TLS, mutual TLS, and the refusal to serve a network without either."""
 
+import socket
 import ssl
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -10,6 +12,7 @@ from testkit.certificates import Authority
 from testkit.deployment import Fleet
 from testkit.session import Session
 from testkit.site import Site
+from testkit.waiting import TIMEOUT_SECONDS
 
 
 @pytest.fixture
@@ -45,12 +48,16 @@ def borrowed_heading(fleet: Fleet, site: Site, authority: Authority) -> str:
 
 
 def test_tls(site: Site, authority: Authority, impostor: Authority) -> None:
-    with Fleet((), **tls_settings(authority)) as fleet:
+    with (
+        Fleet((), **tls_settings(authority)) as fleet,
+        socket.create_connection(("127.0.0.1", urlsplit(fleet.url).port), TIMEOUT_SECONDS) as mute,
+    ):
         assert borrowed_heading(fleet, site, authority) == "Signed in"
 
         assert fleet.cli.with_env(BORROWSER_CA=impostor.certificate).run("ls").status == 1
         plain_url = fleet.url.replace("https://", "http://")
         assert fleet.cli.with_env(BORROWSER_URL=plain_url).run("ls").status == 1
+        assert mute.recv(1) == b"", "a peer that starts no handshake is disconnected"
 
 
 def test_mutual_tls(site: Site, authority: Authority, impostor: Authority) -> None:

@@ -59,8 +59,13 @@ def plain_page(storage_state: Path | None = None) -> Iterator[Page]:
 
 
 @contextmanager
-def plain_profile(folder: Path, *flags: str) -> Iterator[BrowserContext]:
+def plain_profile(
+    folder: Path, *flags: str, extension: Path | None = None
+) -> Iterator[BrowserContext]:
     with _chromium().launch_persistent_context(
-        folder, executable_path=executable(), args=[*LOOPBACK_ONLY, *flags]
+        folder,
+        executable_path=executable(),
+        args=[*LOOPBACK_ONLY, *flags, *([f"--load-extension={extension}"] if extension else [])],
+        ignore_default_args=["--disable-extensions"] if extension else [],
     ) as context:
         yield context

@@ -23,6 +23,7 @@ pub mod snapshot;
 pub mod state_files;
 pub mod sync;
 pub mod telemetry;
+pub mod trust;
 pub mod web;
 
 pub use error::{Error, Reason, Result};

@@ -4,7 +4,6 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
-    sync::LazyLock,
     time::Duration,
 };
 
@@ -20,7 +19,7 @@ use hyper_util::{
     rt::TokioExecutor,
 };
 
-use crate::{error::root_cause, grpc::crypto_provider};
+use crate::{error::root_cause, trust::Trust};
 
 const BODY_BYTES_MAX: usize = 16 << 20;
 
@@ -39,15 +38,17 @@ impl std::fmt::Display for Failure {
 }
 
 pub async fn send(request: Request<Bytes>, timeout: Duration) -> Result<Response<Bytes>, Failure> {
-    send_within(request, timeout, |_| true).await
+    send_within(request, timeout, Trust::System, |_| true).await
 }
 
 /// Connects only to an address that is `allowed`, judged after the look-up.
 pub async fn send_within(
     request: Request<Bytes>,
     timeout: Duration,
+    trust: Trust<'_>,
     allowed: impl Fn(IpAddr) -> bool,
 ) -> Result<Response<Bytes>, Failure> {
+    let tls = trust.client_config().map_err(|error| Failure::NotSent(error.message))?;
     let exchange = async {
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let found = tokio::net::lookup_host((host, 0)).await;
@@ -62,8 +63,9 @@ pub async fn send_within(
             std::future::ready(io::Result::Ok(addresses.clone().into_iter()))
         }));
         tcp.enforce_http(false);
-        let tls =
-            HttpsConnectorBuilder::new().with_tls_config(TLS.clone().map_err(Failure::NotSent)?);
+        // It is shared among the addresses, so one that drops packets does not hide the rest.
+        tcp.set_connect_timeout(Some(timeout / 2));
+        let tls = HttpsConnectorBuilder::new().with_tls_config(tls);
         let client = Client::builder(TokioExecutor::new())
             .retry_canceled_requests(false)
             .build(tls.https_or_http().enable_http1().wrap_connector(tcp));
@@ -87,11 +89,23 @@ pub async fn send_within(
     tokio::time::timeout(timeout, exchange).await.unwrap_or_else(late)
 }
 
-pub(crate) static TLS: LazyLock<Result<rustls::ClientConfig, String>> = LazyLock::new(|| {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = rustls::ClientConfig::builder_with_provider(crypto_provider());
-    let builder =
-        builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
-});
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpSocket, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_that_finds_no_connection_is_known_not_to_have_been_sent() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = socket.listen(0).unwrap();
+        let address = listener.local_addr().unwrap();
+        // With its backlog full, the listener drops what comes next.
+        let _queued = TcpStream::connect(address).await.unwrap();
+
+        let request = Request::get(format!("http://{address}/")).body(Bytes::new()).unwrap();
+        let sent = send(request, Duration::from_secs(2)).await;
+        assert!(matches!(sent, Err(Failure::NotSent(_))));
+    }
+}

@@ -52,8 +52,12 @@ pub async fn run(
             .ready()
             .await
             .ok_or_else(|| error!(Unavailable, "the borrow ended before its browser was ready"))?;
-        visit(&Socket::connect(&ready.cdp_url, &client.tls).await?.cdp, url.as_str(), screenshot)
-            .await
+        visit(
+            &Socket::connect(&ready.cdp_url, client.tls.trust()).await?.cdp,
+            url.as_str(),
+            screenshot,
+        )
+        .await
     };
     let fetched = tokio::select! {
         fetched = fetching => Ok(fetched),

@@ -30,8 +30,7 @@ pub(super) fn pack(folder: &Path) -> Result<Source> {
             Some((top, rest)) if has_default => top == PROFILE_FOLDER || rest == "Preferences",
             _ => true,
         };
-        let wanted = relevant
-            && (path.rsplit('/').next() == Some("Cookies") || !snapshot::is_disposable(path));
+        let wanted = relevant && snapshot::is_packed(path);
         if wanted && folder.join(path).is_symlink() {
             links
                 .borrow_mut()

@@ -10,6 +10,7 @@ use borrowser_shared::{
     grpc::ClientTls,
     hosts::{parse_site, registrable_domain},
     state_files::{SkipList, storage, write},
+    trust::Trust,
 };
 use serde_json::{Value, json};
 
@@ -47,7 +48,9 @@ pub(super) async fn capture(
     }
     let scope =
         Scope((!args.all_sites).then(|| named.iter().map(|origin| domain_of(origin)).collect()));
-    let socket = Socket::connect(address, tls).await?;
+    // The authority may be there for the server, and the browser be a public provider's.
+    let trust = tls.ca.as_deref().map_or(Trust::System, Trust::SystemAnd);
+    let socket = Socket::connect(address, trust).await?;
     let cdp = &socket.cdp;
 
     // A browser that Playwright launched keeps its login in a context of its own.
@@ -73,7 +76,15 @@ pub(super) async fn capture(
         );
     }
     for tab in &tabs {
-        let (origin, items) = Workbench::session_storage_of(cdp, &tab.target).await?;
+        let (origin, items) = match Workbench::session_storage_of(cdp, &tab.target).await {
+            Ok(found) => found,
+            Err(error) => {
+                let why =
+                    format!("it shows an error or a dialog, or is sandboxed ({})", error.message);
+                skipped.add(format!("the sessionStorage of a tab on {}", tab.origin), why);
+                continue;
+            }
+        };
         if !items.is_empty()
             && !overlay.session_storage.iter().any(|earlier| earlier.origin == origin)
         {

@@ -10,10 +10,10 @@ use borrowser_shared::{
     Error, Result,
     cdp::{Observer, Socket},
     failpoint,
-    grpc::ClientTls,
     secret::Secret,
     state_files::storage::web_origin,
     sync::lock,
+    trust::Trust,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -133,7 +133,7 @@ async fn dial(url: &Secret, switchboard: Arc<Switchboard>) -> Result<(Socket, St
             switchboard.route(canonical.into()).await
         }
     };
-    let socket = Socket::connect_sorting(url.expose(), &ClientTls::default(), sort).await?;
+    let socket = Socket::connect_sorting(url.expose(), Trust::System, sort).await?;
     let product = socket.cdp.text(None, "Browser.getVersion", json!({}), "product").await?;
     Ok((socket, product))
 }

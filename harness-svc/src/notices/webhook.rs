@@ -12,6 +12,7 @@ use borrowser_shared::{
     ids::{RequestId, TenantId},
     seal::{Key, Place},
     secret::Secret,
+    trust::Trust,
     web,
 };
 use hmac::{Hmac, KeyInit, Mac};
@@ -110,8 +111,8 @@ impl Harness {
             )
         };
         // A tenant chooses the URL, so it reaches no more than that tenant's browsers could.
-        match web::send_within(request, SEND_TIMEOUT, |address| self.ceiling.allows(address)).await
-        {
+        let allowed = |address| self.ceiling.allows(address);
+        match web::send_within(request, SEND_TIMEOUT, Trust::System, allowed).await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(failed(format!("status {}", response.status().as_u16()))),
             Err(failure) => Err(failed(failure.to_string())),

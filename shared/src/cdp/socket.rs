@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use super::{Cdp, MESSAGE_BYTES_MAX};
-use crate::{Result, error, error::root_cause, fail, grpc::ClientTls, web};
+use crate::{Result, error, error::root_cause, fail, trust::Trust, web};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -23,14 +23,14 @@ pub struct Socket {
 
 impl Socket {
     /// Takes a `ws://` or `wss://` URL, or the HTTP address of a browser's debugging port.
-    pub async fn connect(address: &str, tls: &ClientTls) -> Result<Self> {
-        Self::connect_sorting(address, tls, |message| std::future::ready(Some(message))).await
+    pub async fn connect(address: &str, trust: Trust<'_>) -> Result<Self> {
+        Self::connect_sorting(address, trust, |message| std::future::ready(Some(message))).await
     }
 
     /// `sort` sees each message first, and returns those that are for [`Socket::cdp`].
     pub async fn connect_sorting<F>(
         address: &str,
-        tls: &ClientTls,
+        trust: Trust<'_>,
         sort: impl Fn(Bytes) -> F + Send + Sync + 'static,
     ) -> Result<Self>
     where
@@ -51,11 +51,11 @@ impl Socket {
         };
         let connector = match url.scheme() {
             "ws" => None,
-            _ => Some(Connector::Rustls(tls.web_tls()?)),
+            _ => Some(Connector::Rustls(trust.client_config()?.into())),
         };
         let connecting = async {
             let socket_url = if url.scheme().starts_with("http") {
-                discover(url.clone()).await?
+                discover(url.clone(), trust).await?
             } else {
                 url.to_string()
             };
@@ -109,12 +109,13 @@ impl Drop for Socket {
 }
 
 /// The URL's own path and query stay, since a provider's token may be in either.
-async fn discover(mut url: Url) -> Result<String, String> {
+async fn discover(mut url: Url, trust: Trust<'_>) -> Result<String, String> {
     url.set_path(&format!("{}/json/version", url.path().trim_end_matches('/')));
     let request =
         http::Request::get(url.as_str()).body(Bytes::new()).map_err(|cause| cause.to_string())?;
-    let response =
-        web::send(request, CONNECT_TIMEOUT).await.map_err(|failure| failure.to_string())?;
+    let response = web::send_within(request, CONNECT_TIMEOUT, trust, |_| true)
+        .await
+        .map_err(|failure| failure.to_string())?;
     let version: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
     Ok(version["webSocketDebuggerUrl"]
         .as_str()

@@ -14,7 +14,6 @@ pub use server::{Listener, serve, with_health_and_reflection};
 pub use stream::{
     KEEP_ALIVE, Outbox, ResponseStream, STALL_TIMEOUT, next_message, respond, to_the_end, upload,
 };
-pub(crate) use tls::crypto_provider;
 pub use tls::{ClientTls, Exposure};
 
 /// Throughput is at most the window over the round trip, and a stalled stream holds this much.

@@ -10,12 +10,12 @@ use tonic::{
 };
 
 use super::{
-    CONNECTION_WINDOW_BYTES, Exposure, FRAME_BYTES, Health, PING_INTERVAL, STREAM_WINDOW_BYTES, tls,
+    CONNECTION_WINDOW_BYTES, Exposure, FRAME_BYTES, Health, PING_INTERVAL, STREAM_WINDOW_BYTES,
 };
-use crate::{Result, error};
+use crate::{Result, error, trust};
 
-/// How long calls in flight get once a server stops. Endless streams are then cut, and resume
-/// on another replica.
+/// How long calls in flight get once a server stops. Endless streams end with their
+/// service's tasks, and resume on another replica.
 const DRAIN: Duration = Duration::from_millis(500);
 
 /// A bound socket, with its TLS settings already checked.
@@ -35,7 +35,7 @@ impl Listener {
     pub async fn tcp(address: SocketAddr, exposure: &Exposure) -> Result<(Self, SocketAddr)> {
         let mut server = tuned_server();
         if let Some(config) = exposure.grpc_tls()? {
-            server = server.tls_config(config).map_err(tls::unusable)?;
+            server = server.tls_config(config).map_err(trust::unusable)?;
         }
         let socket = exposure.bind(address).await?;
         let bound = socket.local_addr()?;

@@ -1,16 +1,18 @@
 //! TLS settings, and the rule that nothing leaves the machine in the clear by accident.
 
-use std::{
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::net::TcpListener;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, ServerTlsConfig};
 
-use crate::{Error, Result, error, error::root_cause, fail};
+use crate::{
+    Result, error, fail,
+    trust::{Trust, crypto_provider, pem, unusable},
+};
+
+/// How long a peer may hold a socket before it has shown that it speaks TLS.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a server protects its TCP listeners.
 #[derive(clap::Args, Clone, Default)]
@@ -46,7 +48,9 @@ impl Exposure {
 
     pub(super) fn grpc_tls(&self) -> Result<Option<ServerTlsConfig>> {
         let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(None) };
-        let mut config = ServerTlsConfig::new().identity(Identity::from_pem(pem(cert)?, pem(key)?));
+        let mut config = ServerTlsConfig::new()
+            .identity(Identity::from_pem(pem(cert)?, pem(key)?))
+            .timeout(HANDSHAKE_TIMEOUT);
         if let Some(authority) = &self.tls_client_ca {
             config = config.client_ca_root(Certificate::from_pem(pem(authority)?));
         }
@@ -108,43 +112,8 @@ impl ClientTls {
         endpoint.tls_config(config).map_err(unusable)
     }
 
-    /// For `wss://` and `https://`.
-    pub fn web_tls(&self) -> Result<Arc<rustls::ClientConfig>> {
-        let Some(ca) = &self.ca else {
-            return crate::web::TLS
-                .clone()
-                .map(Arc::new)
-                .map_err(|why| error!(Internal, "TLS is not usable: {why}"));
-        };
-        let mut roots = rustls::RootCertStore::empty();
-        for certificate in CertificateDer::pem_slice_iter(&pem(ca)?) {
-            roots.add(certificate.map_err(unusable)?).map_err(unusable)?;
-        }
-        let config = rustls::ClientConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?
-            .with_root_certificates(roots);
-        Ok(Arc::new(config.with_no_client_auth()))
+    /// For the same servers' `wss://` and `https://`.
+    pub fn trust(&self) -> Trust<'_> {
+        self.ca.as_deref().map_or(Trust::System, Trust::Only)
     }
-}
-
-#[allow(
-    deprecated,
-    reason = "tonic and sqlx are built with ring too; a second provider is a second C build"
-)]
-pub(crate) fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn pem(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path)
-        .map_err(|cause| error!(InvalidArgument, "cannot read {}: {cause}", path.display()))
-}
-
-pub(super) fn unusable(cause: impl std::error::Error + 'static) -> Error {
-    let cause = root_cause(&cause);
-    error!(
-        InvalidArgument,
-        "the TLS files are not usable ({cause}); check that they are PEM and match"
-    )
 }

@@ -14,7 +14,7 @@ use bytesize::ByteSize;
 use prost::Message;
 
 pub use self::{
-    path::{PROFILE_FOLDER, check_path, is_disposable},
+    path::{PROFILE_FOLDER, check_path, is_disposable, is_packed},
     pipe::{piped, unpiped},
 };
 use crate::{Error, Result, error, fail};

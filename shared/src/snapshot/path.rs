@@ -48,14 +48,18 @@ const REPLACED_BY_OVERLAY: &[&str] =
 /// A person's passwords, cards and history are no part of a login, and borrowers must not get them.
 const PERSONAL: &[&str] = &[
     "Account Web Data",
+    "Affiliation Database",
     "Bookmarks",
     "Bookmarks.bak",
+    "Extension Cookies",
     "Extensions",
     "Favicons",
     "History",
     "Local Extension Settings",
     "Login Data",
     "Login Data For Account",
+    "Managed Extension Settings",
+    "Network Action Predictor",
     "Shortcuts",
     "Sync Data",
     "Sync Extension Settings",
@@ -64,16 +68,25 @@ const PERSONAL: &[&str] = &[
     "Web Data",
 ];
 
+/// How the folder of an extension's IndexedDB starts. Password managers keep their data there.
+const EXTENSION_DATABASE: &str = "chrome-extension_";
+
 /// Whether a path, at any depth of a profile, is left out of versions.
 pub fn is_disposable(path: &str) -> bool {
     path.split('/').any(|name| {
         let sidecar_of = ["-journal", "-wal", "-shm"].iter().find_map(|end| name.strip_suffix(end));
         let name = sidecar_of.unwrap_or(name);
         name.ends_with(".pma")
+            || name.starts_with(EXTENSION_DATABASE)
             || [CACHES, METRICS_AND_LOCKS, REPLACED_BY_OVERLAY, PERSONAL]
                 .iter()
                 .any(|list| list.contains(&name))
     })
+}
+
+/// Whether a path goes into a profile's archive, which has no overlay to carry its cookies.
+pub fn is_packed(path: &str) -> bool {
+    path.rsplit('/').next() == Some("Cookies") || !is_disposable(path)
 }
 
 /// Refuses any path that could land outside the folder that it is joined to.
