@@ -50,7 +50,8 @@ impl Error {
 
     /// Says what was being done, in front of the cause.
     pub fn during(self, what: impl fmt::Display) -> Self {
-        Self { message: format!("{what}: {}", self.message), ..self }
+        let longer = Self::new(self.reason, format!("{what}: {}", self.message));
+        Self { metadata: self.metadata, ..longer }
     }
 
     /// Whether the same call may succeed if it is simply repeated.
@@ -108,7 +109,9 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 impl From<Error> for Status {
-    fn from(error: Error) -> Self {
+    fn from(mut error: Error) -> Self {
+        // That is about our link to another server. The caller has reached us.
+        error.metadata.remove(UNREACHABLE);
         let (code, reason) = (error.code(), error.reason_name());
         let details = ErrorDetails::with_error_info(reason, DOMAIN, error.metadata);
         Status::with_error_details(code, error.message, details)
@@ -204,5 +207,17 @@ mod tests {
         assert_eq!(status.code(), Code::Aborted);
         assert_eq!(status.get_details_error_info().unwrap().reason, "VERSION_CONFLICT");
         assert_eq!(Error::from(status), sent);
+    }
+
+    #[test]
+    fn a_server_that_cannot_reach_another_is_not_itself_unreachable() {
+        let passed_on = Status::from(error!(Unavailable, "no vault").with(UNREACHABLE, true));
+        assert!(!Error::from(passed_on).is_unreachable());
+    }
+
+    #[test]
+    fn no_message_outgrows_its_header() {
+        let error = error!(Internal, "cause").during("é".repeat(MESSAGE_BYTES_MAX));
+        assert_eq!(error.message.len(), MESSAGE_BYTES_MAX);
     }
 }
