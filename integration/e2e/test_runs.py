@@ -97,6 +97,21 @@ def test_the_folder_is_the_read_only_working_directory(cli: Cli, tmp_path: Path)
     assert run.printed() == ["/job", "./lib/tool.sh", "ran", "read-only"] * 2
 
 
+def test_logins_in_the_folder_stay_out_of_it(cli: Cli, tmp_path: Path) -> None:
+    files = {
+        "state.json": storage_state(account="secret"),
+        "header.txt": b"GET / HTTP/1.1\r\nCookie: account=secret\r\n",
+        "requirements.txt": b"requests==2.0\n",
+        "table.json": b'[{"name": "cookie: sales", "value": "3"}]',
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+
+    run = Run.from_file(cli, write_run_file(tmp_path, step(agent="ls")))
+
+    assert run.printed() == ["requirements.txt", "table.json"]
+
+
 def test_env_and_pass_env_belong_to_one_step(cli: Cli) -> None:
     show = 'echo "${SET-unset}, ${PASSED-unset}, ${OTHER-unset}"'
     given = step(show, show, env={"SET": "a b"}, pass_env=["PASSED"])

@@ -40,7 +40,7 @@ fn why_left_out(path: &Path, name: &str) -> Option<&'static str> {
     let content = || is_small_file.then(|| std::fs::read(path).ok()).flatten();
     let is_run_file =
         |bytes: Vec<u8>| state_files::decode(&bytes).is_some_and(|text| text.contains("[[steps]]"));
-    let is_login = |bytes: Vec<u8>| state_files::read(&bytes, None).is_ok();
+    let is_login = |bytes: Vec<u8>| state_files::holds_login(&bytes);
     match name.rsplit_once('.') {
         _ if metadata.is_symlink() => Some("it is a link"),
         _ if name == ".env" || name.starts_with(".env.") => {

@@ -94,6 +94,16 @@ pub fn read(bytes: &[u8], site: Option<&Url>) -> Result<Imported> {
     Ok(Imported { kind, overlay, skipped })
 }
 
+/// Whether a file is surely a login. Given a site, any list of names and values would read as one,
+/// so of those only a header with its label counts.
+pub fn holds_login(bytes: &[u8]) -> bool {
+    let is_labelled = |text: &str| text.to_ascii_lowercase().contains("cookie:");
+    let site = decode(bytes)
+        .filter(|text| is_labelled(text) && !text.trim_start().starts_with(['{', '[']))
+        .and_then(|_| Url::parse("https://site.invalid").ok());
+    read(bytes, site.as_ref()).is_ok()
+}
+
 /// UTF-8, or UTF-16 with a byte-order mark. `None` if the bytes are not text.
 pub fn decode(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
