@@ -9,11 +9,11 @@ use crate::{Result, error, fail};
 /// Reads a site's address. Without a scheme it is https, or http for this machine.
 pub fn parse_site(text: &str) -> Result<Url> {
     let text = text.trim();
-    let url = if text.contains("://") {
+    let start = text.split(['/', '?', '#']).next().unwrap_or_default();
+    let url = if start.ends_with(':') && text[start.len()..].starts_with("//") {
         Url::parse(text)
     } else {
-        let local = HostRule::parse(text.split('/').next().unwrap_or_default())
-            .is_ok_and(|rule| is_loopback(&rule.host));
+        let local = HostRule::parse(start).is_ok_and(|rule| is_loopback(&rule.host));
         Url::parse(&format!("{}://{text}", if local { "http" } else { "https" }))
     };
     match url {
@@ -123,6 +123,8 @@ mod tests {
             ("example.com", "https://example.com/"),
             ("localhost:8000/admin", "http://localhost:8000/admin"),
             (" HTTP://Example.com:81 ", "http://example.com:81/"),
+            ("a.test/in?next=https://a.test/b", "https://a.test/in?next=https://a.test/b"),
+            ("localhost:8000?a=1", "http://localhost:8000/?a=1"),
         ] {
             assert_eq!(parse_site(typed).unwrap().as_str(), read);
         }
