@@ -18,10 +18,12 @@ use crate::{
 };
 
 /// Enough of a file's start for [`is_archive`].
-pub const SNIFF_BYTES: usize = 262;
+const SNIFF_BYTES: usize = 262;
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 /// The tar reader holds an entry's long name and attributes in memory.
 const HEADER_BYTES_MAX: u64 = 64 << 10;
+/// Headers count towards the limit only beyond this, so that many small files are not refused.
+const HEADER_BYTES_USUAL: u64 = 4 << 10;
 /// Caches are skipped and do not count towards the limit, but they still have to be inflated.
 const SKIPPED_FACTOR: u64 = 8;
 
@@ -46,7 +48,8 @@ pub fn read(
     let mut inflated = 0u64;
     for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
-        inflated = inflated.saturating_add(entry.size());
+        let attributes = (HEADER_BYTES_MAX - allowance.get()).saturating_sub(HEADER_BYTES_USUAL);
+        inflated = inflated.saturating_add(entry.size()).saturating_add(attributes);
         if inflated > bytes_max.saturating_mul(SKIPPED_FACTOR) {
             return Err(too_large(bytes_max));
         }
@@ -157,7 +160,16 @@ pub fn write<W: Write>(files: &[TreeFile], sink: W) -> Result<W> {
         header.set_size(file.header.size);
         header.set_mode(0o600);
         header.set_mtime(file.header.modified_ms.unsigned_abs() / 1000);
-        archive.append_data(&mut header, &file.header.path, file.open()?.take(file.header.size))?;
+        let mut content = file.open()?.take(file.header.size);
+        archive.append_data(&mut header, &file.header.path, &mut content)?;
+        // The tar writer would fill the gap with zeros.
+        if content.limit() > 0 {
+            let path = &file.header.path;
+            fail!(
+                MalformedState,
+                "{path:?} shrank as it was read; stop what writes it, and try again"
+            );
+        }
     }
     Ok(archive.into_inner()?)
 }

@@ -61,6 +61,29 @@ fn bombs_are_refused_from_their_headers() {
     assert_eq!(long_name.unwrap_err().reason, Reason::MalformedState);
 }
 
+#[test]
+fn a_bomb_of_many_long_headers_is_refused() {
+    let mut archive = tar::Builder::new(Vec::new());
+    for _ in 0..20 {
+        archive.append_pax_extensions([("comment", &[b'a'; 60_000][..])]).unwrap();
+        let mut header = tar::Header::new_gnu();
+        header.set_size(0);
+        archive.append_data(&mut header, "empty", io::empty()).unwrap();
+    }
+    let bomb = archive.into_inner().unwrap();
+    assert_eq!(unpack(&bomb, 100_000).unwrap_err().reason, Reason::PayloadTooLarge);
+    assert!(unpack(&bomb, 1 << 20).is_ok());
+}
+
+#[test]
+fn a_file_that_shrinks_is_not_padded() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a"), "whole").unwrap();
+    let listed = crate::snapshot::tree::list(folder.path(), |_| true).unwrap();
+    std::fs::write(folder.path().join("a"), "cut").unwrap();
+    assert!(write(&listed, vec![]).unwrap_err().message.contains("shrank"));
+}
+
 fn any_files() -> impl Strategy<Value = Files> {
     let path = "(d[a-z é]{1,60}/){0,3}f[a-z]{1,8}";
     prop::collection::btree_map(path, prop::collection::vec(any::<u8>(), 0..2000), 1..6)
