@@ -192,6 +192,11 @@ impl From<sqlx::Error> for Error {
         const POSTGRES_STALE_PLAN: &str = "RevalidateCachedQuery";
 
         let code = cause.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+        // PostgreSQL's codes have five characters. SQLite's are shorter, with the kind in the low byte.
+        let code = match code.parse::<u16>() {
+            Ok(extended) if code.len() < 5 => (extended & 0xff).to_string().into(),
+            _ => code,
+        };
         let transient = match &cause {
             sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
             sqlx::Error::Database(error)
@@ -212,5 +217,24 @@ impl From<sqlx::Error> for Error {
             }
             _ => error!(Internal, "{cause}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn every_kind_of_busy_is_transient() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::open_file(&folder.path().join("db")).await.unwrap();
+        db.write().execute("CREATE TABLE t (n BIGINT)").await.unwrap();
+        let mut outdated = db.read().begin().await.unwrap();
+        outdated.execute("SELECT * FROM t").await.unwrap();
+        db.write().execute("INSERT INTO t VALUES (1)").await.unwrap();
+
+        let busy = outdated.execute("INSERT INTO t VALUES (2)").await.unwrap_err();
+        assert_eq!(busy.as_database_error().unwrap().code().unwrap(), "517");
+        assert!(Error::from(busy).is_transient());
     }
 }
