@@ -12,6 +12,7 @@ from borrowser import v1
 from testkit import cdp
 from testkit.api import Api
 from testkit.cloud import API_KEY, Cloud, CloudFleet, Fault
+from testkit.deployment import Embedded
 from testkit.otlp import Collector
 from testkit.session import Session, storage_state
 from testkit.site import Site
@@ -174,3 +175,11 @@ def test_nothing_secret_is_exported_or_logged(export):
     for what, secret in export.secrets.items():
         assert secret.encode() not in sent, what
         assert secret not in logged, what
+
+
+def test_an_empty_log_level_is_the_default_and_a_mistyped_one_is_refused(fleet):
+    refused = fleet.vault_command().with_env(BORROWSER_LOG="verbose").run()
+    assert (refused.reason, refused.stdout) == ("INVALID_ARGUMENT", "")
+
+    with Embedded(BORROWSER_LOG="", BORROWSER_NO_SANDBOX="true") as server:
+        assert "WARN" in server.harness.stderr.wait_for("no sandbox")

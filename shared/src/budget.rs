@@ -1,4 +1,4 @@
-//! One byte budget for all compression, parsing and cryptography in a process.
+//! One byte budget for the compression, parsing and cryptography of what is held in memory.
 
 use std::sync::Arc;
 

@@ -13,7 +13,7 @@ use tracing_subscriber::{
 };
 
 use super::OUR_CRATES;
-use crate::{Result, fail};
+use crate::{Result, error, fail};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
@@ -35,22 +35,30 @@ impl Format {
 
 /// Libraries stay at warnings whatever `BORROWSER_LOG` says, because their debug output includes
 /// headers and payloads.
-pub(super) fn layer<S>(format: Format) -> impl Layer<S>
+pub(super) fn layer<S>(format: Format) -> Result<impl Layer<S>>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
 {
-    let level = std::env::var("BORROWSER_LOG").ok().and_then(|level| level.parse().ok());
+    let level = match std::env::var("BORROWSER_LOG").unwrap_or_default().trim() {
+        "" => LevelFilter::INFO,
+        given => given.parse().map_err(|_| {
+            error!(
+                InvalidArgument,
+                "BORROWSER_LOG is {given:?}; set it to off, error, warn, info, debug or trace"
+            )
+        })?,
+    };
     let targets = Targets::new()
         .with_default(LevelFilter::WARN)
         // It warns of each slow statement, which under load is most of them.
         .with_target("sqlx", LevelFilter::ERROR)
-        .with_targets(OUR_CRATES.map(|name| (name, level.unwrap_or(LevelFilter::INFO))));
+        .with_targets(OUR_CRATES.map(|name| (name, level)));
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines.event_format(JsonLine).boxed(),
     };
-    lines.with_filter(targets.and(filter_fn(|what| !what.is_span())))
+    Ok(lines.with_filter(targets.and(filter_fn(|what| !what.is_span()))))
 }
 
 /// The library's own JSON format has no place for trace ids.

@@ -52,7 +52,7 @@ pub fn start(program: Program) -> Result<Telemetry> {
         let layer = layer.with_location(false).with_threads(false).with_tracked_inactivity(false);
         layer.with_target(false).with_filter(ours).and_then(sql::layer(tracer))
     });
-    tracing_subscriber::registry().with(spans).with(format.map(logs::layer)).init();
+    tracing_subscriber::registry().with(spans).with(format.map(logs::layer).transpose()?).init();
     Ok(telemetry)
 }
 
