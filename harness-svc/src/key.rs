@@ -3,7 +3,7 @@
 use std::{fs, io::ErrorKind, path::PathBuf};
 
 use borrowser_shared::{
-    Result, db::Db, error, fail, process::replace_private_file, seal::Key, secret::Secret,
+    Result, db::Db, error, fail, files::replace_private_file, seal::Key, secret::Secret,
 };
 
 pub enum KeySource {

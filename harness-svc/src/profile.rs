@@ -11,7 +11,7 @@ use std::{
 use borrowser_proto::{FileHeader, Overlay};
 use borrowser_shared::{
     Result, clock, fail,
-    process::{create_private_dir, private_file},
+    files::{create_private_dir, private_file},
     snapshot::{self, PROFILE_FOLDER, Part, tree},
 };
 

@@ -12,8 +12,8 @@ use std::{
 
 use borrowser_shared::{
     Error, Result, fail,
+    files::create_private_dir,
     ids::{BorrowId, InstanceId},
-    process::create_private_dir,
 };
 
 /// Chromium does not report a write that fails, so a disk this full is taken to have lost one.

@@ -12,7 +12,7 @@ use std::{
 use borrowser_proto::{DownloadPart, DownloadResult};
 use tempfile::NamedTempFile;
 
-use crate::process::create_private_dir;
+use crate::files::create_private_dir;
 
 pub struct Downloads {
     roots: Vec<PathBuf>,

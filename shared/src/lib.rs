@@ -9,6 +9,7 @@ pub mod db;
 pub mod downloads;
 pub mod error;
 pub mod failpoint;
+pub mod files;
 pub mod grpc;
 pub mod hosts;
 pub mod ids;

@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
     process::ExitCode,
 };
 
@@ -76,23 +75,6 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-/// Options that create a file which only its owner can read.
-pub fn private_file() -> fs::OpenOptions {
-    let mut options = fs::OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true);
-    options
-}
-
-/// Creates a folder, and any above it, that only its owner can enter.
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
-}
-
 /// A setting that comes only from the environment, because a flag would show it to every user.
 pub fn required(variable: &str) -> Result<String> {
     optional(variable)?
@@ -111,14 +93,4 @@ pub fn optional(variable: &str) -> Result<Option<String>> {
             Err(error!(InvalidArgument, "cannot read {path}, which {variable}_FILE names: {cause}"))
         }
     }
-}
-
-/// Replaces a file of mode 0600 atomically and durably.
-pub fn replace_private_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
-    staged.write_all(content)?;
-    staged.as_file().sync_all()?;
-    staged.persist(path)?;
-    fs::File::open(folder)?.sync_all()
 }

@@ -117,15 +117,12 @@ fn open(url: &str, only_print: bool) {
             .or_else(dirs::cache_dir)
             .ok_or(std::io::ErrorKind::NotFound)?
             .join("borrowser");
-        borrowser_shared::process::create_private_dir(&folder)?;
+        borrowser_shared::files::create_private_dir(&folder)?;
         let url = url::Url::parse(url).map_err(std::io::Error::other)?;
         let page = format!(
             r#"<!doctype html><meta http-equiv="refresh" content="0;url={url}"><title>Borrowser</title>"#
         );
-        borrowser_shared::process::replace_private_file(
-            &folder.join("open.html"),
-            page.as_bytes(),
-        )?;
+        borrowser_shared::files::replace_private_file(&folder.join("open.html"), page.as_bytes())?;
         let opener = if cfg!(target_os = "macos") {
             "open"
         } else if cfg!(windows) {

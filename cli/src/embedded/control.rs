@@ -3,9 +3,7 @@
 use std::{io::Read, process::Stdio};
 
 use borrowser_shared::{
-    Error, Reason, Result, error, fail,
-    grpc::Link,
-    process::{private_file, required},
+    Error, Reason, Result, error, fail, files::private_file, grpc::Link, process::required,
 };
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncBufReadExt, BufReader};

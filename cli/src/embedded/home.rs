@@ -12,7 +12,8 @@ use std::{
 
 use borrowser_shared::{
     Error, Result, error, fail,
-    process::{create_private_dir, private_file, required},
+    files::{create_private_dir, private_file},
+    process::required,
 };
 
 pub const SOCKET: &str = "borrowser.sock";

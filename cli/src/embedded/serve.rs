@@ -18,7 +18,7 @@ use borrowser_shared::{
     Result,
     clock::parse_positive,
     db::Db,
-    fail,
+    fail, files,
     grpc::{self, Exposure, Link, Listener, Load},
     process,
     secret::Secret,
@@ -145,7 +145,7 @@ async fn open_services(
     }
     let harness = Harness::open(backends, settings, &args.exposure).await?;
     // On a full disk the server still serves.
-    let _ = process::replace_private_file(
+    let _ = files::replace_private_file(
         &port_file,
         harness.cdp_address().port().to_string().as_bytes(),
     );

@@ -135,7 +135,7 @@ async fn save_output(client: &Client, output: Output, id: String, dir: PathBuf) 
     let mut content =
         std::pin::pin!(messages.map_ok(|message| message.data).map_err(Error::from).peekable());
     let (root, has_output) = (dir.clone(), content.as_mut().peek().await.is_some());
-    borrowser_shared::process::create_private_dir(&dir)?;
+    borrowser_shared::files::create_private_dir(&dir)?;
     let files = match has_output {
         true => {
             snapshot::unpiped(content, move |source| {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use borrowser_shared::{
-    Result, error, process::create_private_dir, snapshot::PROFILE_FOLDER,
+    Result, error, files::create_private_dir, snapshot::PROFILE_FOLDER,
     state_files::storage::web_origin,
 };
 use rusty_leveldb::{DB, LdbIterator, Options};

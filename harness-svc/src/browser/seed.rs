@@ -4,7 +4,7 @@
 use std::{collections::HashSet, fs, os::unix::fs::PermissionsExt, path::Path};
 
 use borrowser_proto::OriginStorage;
-use borrowser_shared::{Result, error, process::create_private_dir};
+use borrowser_shared::{Result, error, files::create_private_dir};
 use prost::Message;
 use rusty_leveldb::{DB, Options};
 

@@ -5,8 +5,8 @@ use std::{io::Write, sync::Arc, time::Duration};
 use borrowser_proto::{BorrowOutcome, EndCause, Verdict, borrow_response::Event};
 use borrowser_shared::{
     Error, Reason, Result, error,
+    files::{create_private_dir, private_file},
     ids::{Name, RequestId},
-    process::{create_private_dir, private_file},
     sign_in,
     state_files::write,
 };

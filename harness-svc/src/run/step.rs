@@ -7,8 +7,8 @@ use borrowser_shared::{
     Reason, Result,
     auth::Caller,
     error,
+    files::create_private_dir,
     ids::{Claim, Name, RequestId, RunId},
-    process::create_private_dir,
     snapshot::{self, archive},
     sync::retry,
 };

@@ -16,7 +16,7 @@ use std::{
 
 use borrowser_shared::{
     Error, Reason, Result, error,
-    process::create_private_dir,
+    files::create_private_dir,
     snapshot::{self, Meter, archive, tree},
 };
 use bytes::Bytes;

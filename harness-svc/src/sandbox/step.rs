@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use borrowser_shared::{Result, error, fail, process::create_private_dir};
+use borrowser_shared::{Result, error, fail, files::create_private_dir};
 use tokio::{
     io::AsyncWriteExt,
     net::TcpListener,

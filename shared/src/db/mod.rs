@@ -17,7 +17,7 @@ use sqlx::{
 };
 
 pub use self::write::Write;
-use crate::{Error, Result, error, fail, process::private_file};
+use crate::{Error, Result, error, fail, files::private_file};
 
 pub type Transaction = sqlx::Transaction<'static, Any>;
 pub type Row = sqlx::any::AnyRow;

@@ -14,7 +14,7 @@ use tar::EntryType;
 use super::{FILES_MAX, Meter, check_path, too_large, tree::TreeFile};
 use crate::{
     Error, Reason, Result, error, fail,
-    process::{create_private_dir, private_file},
+    files::{create_private_dir, private_file},
 };
 
 /// Enough of a file's start for [`is_archive`].

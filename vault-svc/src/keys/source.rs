@@ -3,7 +3,7 @@
 use std::{fs, io::ErrorKind, path::PathBuf};
 
 use borrowser_shared::{
-    Error, Result, error, process::replace_private_file, seal::Key, secret::Secret,
+    Error, Result, error, files::replace_private_file, seal::Key, secret::Secret,
 };
 use zeroize::Zeroizing;
 
