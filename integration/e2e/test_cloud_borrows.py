@@ -117,9 +117,8 @@ def test_one_capture_takes_old_and_new_origins_around_an_unreadable_one(
     cloud.cdp.tamper = lambda command: (
         command.replace(".capture()", ".missing()") if site.EMBEDDED_HOST in command else command
     )
-    session.load(
-        storage_state([{"origin": old, "localStorage": [{"name": "a", "value": "spent"}]}])
-    )
+    stored = {"origin": old, "localStorage": [{"name": "a", "value": "spent"}]}
+    session.load(storage_state([stored]))
 
     def at_each(page: Page, script: str) -> list[object]:
         return [page.goto(f"{at}/echo") and page.evaluate(script) for at in (old, unreadable, new)]
