@@ -66,7 +66,7 @@ async fn serve(args: Args) -> Result<ExitCode> {
     };
     let harness = Harness::open(backends, args.settings, &args.exposure).await?;
     let (signal, stop) = (process::stop_signal()?, CancellationToken::new());
-    let serving = grpc::serve(listener, args.load.govern(harness.router()?), stop.clone());
+    let serving = grpc::serve(listener, harness.governed_router(&args.load)?, stop.clone());
     process::announce_ready(&format!("grpc={address} cdp={}", harness.cdp_address()));
     tokio::try_join!(serving, async {
         signal.await;

@@ -31,6 +31,7 @@ from testkit.process_tree import Descendants
 from testkit.session import Session, storage_state
 from testkit.site import Site
 from testkit.usage import MIB, capped, server_pids
+from testkit.waiting import until
 
 # Far above what any of these takes on a busy machine, and below every timeout that could end one.
 SECONDS = 25
@@ -426,16 +427,24 @@ def test_a_flood_does_not_stop_another_tenant(either: Deployment, site: Site, fl
 
 
 def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -> None:
-    with deploy(BORROWSER_MAX_CALLS="64", **SETTINGS) as deployment:
-        flooded, bystander = (Session.signed_in(deployment.new_tenant(), site) for _ in range(2))
+    with deploy(BORROWSER_MAX_CALLS="64", **SETTINGS) as deployment, ExitStack() as flood:
+        flooder, bystander = (
+            deployment.new_tenant(),
+            Session.signed_in(deployment.new_tenant(), site),
+        )
+        stall, calls = flood.enter_context(stalling()), []
+        for name in "abc":
+            token = flooder.ok("token", "create", name, "--role=operator").strip()
+            api = flood.enter_context(Api.like(flooder.with_env(BORROWSER_TOKEN=token)))
+            # One that the harness serves and one that it passes on, each with no first message.
+            for kind in (v1.BorrowResponse, v1.GetSessionResponse):
+                calls += [api.stream(kind, stall()) for _ in range(32)]
+        until(lambda: sum(not call.done() for call in calls) <= 2 * 48, "the rest are shed")
 
-        with stalling() as stall, Api.like(flooded.cli) as api:
-            calls = stalled_uploads(api, flooded, stall, 200, b"[")
-            assert_is_served(bystander, site)
+        assert_is_served(bystander, site)
 
-            shed = [refusal(call) for call in calls if call.done()]
-            assert len(shed) >= 200 - 64
-            assert {error.reason for error in shed} == {"UNAVAILABLE"}
+        assert {refusal(call).reason for call in calls if call.done()} == {"UNAVAILABLE"}
+        assert not all(call.done() for call in calls), "the flood was over too soon"
 
 
 def test_a_stalled_stream_is_given_up(stalled: Stalled) -> None:

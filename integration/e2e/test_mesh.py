@@ -17,7 +17,6 @@ from websockets.sync.client import connect
 
 from testkit import cdp
 from testkit.mesh import Mesh, MutualTlsApi
-from testkit.process import Process
 from testkit.relay import Weather
 from testkit.runs import Gate, Run, step
 from testkit.session import Session, storage_state, unique_name
@@ -84,9 +83,14 @@ def wait_for_phase(socket, phase):
             return
 
 
-def with_new_token(mesh, role):
-    token = mesh.cli.ok("token", "create", unique_name("token"), "--role", role).strip()
-    return mesh.cli.with_env(BORROWSER_TOKEN=token)
+def with_new_token(cli, role, *flags):
+    token = cli.ok("token", "create", unique_name("token"), "--role", role, *flags).strip()
+    return cli.with_env(BORROWSER_TOKEN=token)
+
+
+def new_tenant(mesh):
+    mesh.cli.ok("tenant", "create", name := unique_name("tenant"))
+    return with_new_token(mesh.cli, "admin", "--tenant", name)
 
 
 def rotating_session(cli, site):
@@ -313,7 +317,9 @@ def seconds(grpc_timeout):
 @pytest.mark.parametrize("call", ["GetSession", "ListBorrows"], ids=["passed on", "its own"])
 def test_a_deadline_reaches_the_vault(mesh, call):
     request, response = (getattr(v1, call + suffix) for suffix in ("Request", "Response"))
-    cli = with_new_token(mesh, "borrower")  # No harness has seen it, so one has to ask the vault.
+    cli = with_new_token(
+        mesh.cli, "borrower"
+    )  # No harness has seen it, so one has to ask the vault.
     earlier = len(mesh.envoy.calls("vault"))
 
     def given_up():
@@ -334,17 +340,18 @@ def test_a_deadline_reaches_the_vault(mesh, call):
 
 def test_overload_is_shed_but_a_write_back_is_not(site):
     with Mesh(replicas=1, BORROWSER_MAX_CALLS="4") as mesh:
-        session, stuck = (Session.signed_in(mesh.cli, site) for _ in range(2))
-        lock = f"BEGIN; SELECT 'locked' FROM sessions WHERE name = '{stuck.name}' FOR UPDATE"
-        update = v1.UpdateSessionRequest(name=stuck.name, policy=v1.PolicyChange(keep=5))
-        psql = ["psql", "--no-psqlrc", "--command", lock, "--file", "-", mesh.database.url]
+        session, admins = Session.signed_in(mesh.cli, site), [new_tenant(mesh) for _ in range(2)]
+        for admin in admins:
+            admin.ok("create", "stuck")
+        lock = "SELECT FROM sessions WHERE name = 'stuck' FOR UPDATE"
+        update = v1.UpdateSessionRequest(name="stuck", policy=v1.PolicyChange(keep=5))
         blocked = (
             "SELECT COUNT(*) FROM pg_stat_activity"
             " WHERE datname = current_database() AND wait_event_type = 'Lock'"
         )
 
-        # A token each, since no one token may take every place.
-        callers = [with_new_token(mesh, "operator") for _ in range(4)]
+        # No one tenant or token may take every place.
+        callers = [with_new_token(admin, "operator") for admin in admins * 2]
 
         def refusal(cli):
             try:
@@ -358,8 +365,7 @@ def test_overload_is_shed_but_a_write_back_is_not(site):
 
         with session.borrow("--persist") as loan, ThreadPoolExecutor(4) as pool:
             loan.wait_until_lent()
-            with Process(psql) as locker:
-                locker.stdout.wait_for("locked")
+            with mesh.database.holding(lock):
                 calls = [pool.submit(insist, cli) for cli in callers]
                 until(lambda: mesh.database.sql(blocked) == "4", "every place is taken")
 

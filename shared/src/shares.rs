@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Result, error, ids::TenantId, sync::lock};
+use crate::{Error, Result, error, ids::TenantId, sync::lock};
 
 /// Each holds buffers and perhaps a thread for as long as its peer cares to stall.
 const TRANSFERS_MAX: usize = 32;
@@ -23,6 +23,14 @@ pub struct Shares {
 
 /// The uploads and downloads that tenants have in flight.
 pub struct Transfers(Shares);
+
+/// Goes with a call until its tenant is known.
+#[derive(Clone)]
+pub(crate) struct TenantPlaces(pub Arc<Shares>);
+
+pub(crate) fn overloaded() -> Error {
+    error!(Unavailable, "the server is overloaded (BORROWSER_MAX_CALLS); try again")
+}
 
 impl Shares {
     pub fn new(each_max: usize) -> Self {

@@ -80,7 +80,7 @@ async fn run(args: ServeArgs) -> Result<()> {
     let tokens = LocalTokens::generate();
     let (vault, harness) = open_services(&home, &args, &tokens).await?;
     let calls = Calls::default();
-    let router = calls.count(args.load.govern(harness.router()?));
+    let router = calls.count(harness.governed_router(&args.load)?);
 
     let socket = home.socket()?;
     let _ = fs::remove_file(&socket);

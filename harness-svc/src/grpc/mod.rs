@@ -51,6 +51,16 @@ struct Api(Harness);
 impl Harness {
     /// The harness's services behind authentication, and the vault's public ones.
     pub fn router(&self) -> Result<Router> {
+        Ok(self.own_routes()?.merge(self.forwarded_routes()))
+    }
+
+    /// Only the vault learns whose a forwarded call is, so a flood of those must not take the
+    /// places that borrows need.
+    pub fn governed_router(&self, load: &grpc::Load) -> Result<Router> {
+        Ok(load.govern(self.own_routes()?).merge(load.govern(self.forwarded_routes())))
+    }
+
+    fn own_routes(&self) -> Result<Router> {
         let api = Api(self.clone());
         let routes = Routes::new(borrow::BorrowServiceServer::new(api.clone()))
             .add_service(cloud_service_server::CloudServiceServer::new(api.clone()))
@@ -58,6 +68,10 @@ impl Harness {
             .add_service(operator_service_server::OperatorServiceServer::new(api.clone()))
             .add_service(harness_service_server::HarnessServiceServer::new(api));
         let own = grpc::with_health_and_reflection(routes, &self.health)?;
+        Ok(auth::protect(own, self.vault.clone()))
+    }
+
+    fn forwarded_routes(&self) -> Router {
         let vault = self.vault.forwarding.clone();
         let forward =
             async move |request: Request| match vault.oneshot(request.map(Body::new)).await {
@@ -66,9 +80,8 @@ impl Harness {
                     Status::from(Error::from(status).during("cannot reach the vault")).into_http()
                 }
             };
-        let protected = auth::protect(own, self.vault.clone());
-        Ok(FORWARDED.iter().fold(protected, |router, service| {
+        FORWARDED.iter().fold(Router::new(), |router, service| {
             router.route(&format!("/{service}/{{method}}"), post(forward.clone()))
-        }))
+        })
     }
 }

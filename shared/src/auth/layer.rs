@@ -6,10 +6,16 @@ use axum::{
     middleware::{self, Next},
     response::Response,
 };
+use borrowser_proto::Role;
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Code, Status};
 
 use super::{Caller, rules};
-use crate::{Error, Result, error, secret::Secret};
+use crate::{
+    Error, Result, error,
+    secret::Secret,
+    shares::{TenantPlaces, overloaded},
+};
 
 /// A call, for the audit trail.
 pub struct Report {
@@ -46,9 +52,12 @@ async fn guard<A: Authenticator>(
         Ok(token) => authenticator.authenticate(token).await,
         Err(error) => Err(error),
     };
-    let allowed = caller.clone().and_then(|caller| rules::check(&caller, &path).map(|()| caller));
+    let allowed = caller.clone().and_then(|caller| {
+        rules::check(&caller, &path)?;
+        Ok((take_place(&request, &caller)?, caller))
+    });
     let response = match allowed {
-        Ok(caller) => {
+        Ok((_place, caller)) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
         }
@@ -66,6 +75,14 @@ async fn guard<A: Authenticator>(
         file_denial(&authenticator, denial).await;
     }
     response
+}
+
+/// A tenant can make tokens at will, so a share for each token would not hold it back.
+fn take_place(request: &Request, caller: &Caller) -> Result<Option<OwnedSemaphorePermit>> {
+    let places = request.extensions().get().filter(|_| caller.role != Role::Harness);
+    places
+        .map(|TenantPlaces(shares)| shares.try_take(caller.tenant.as_str()).ok_or_else(overloaded))
+        .transpose()
 }
 
 pub async fn file_denial(authenticator: &impl Authenticator, denial: Report) {

@@ -20,8 +20,7 @@ use tracing::Instrument;
 
 use crate::{
     auth::{self, rules},
-    error,
-    shares::Shares,
+    shares::{Shares, TenantPlaces, overloaded},
     telemetry::{self, Timer},
 };
 
@@ -45,28 +44,35 @@ pub struct Load {
 }
 
 impl Load {
-    /// The outermost layer of a service's router.
+    /// The outermost layer of a router, which gets places of its own.
     pub fn govern(&self, router: Router) -> Router {
         let max = self.max_calls as usize;
-        let places = Arc::new((Semaphore::new(max), Shares::new(max.div_ceil(2))));
-        router.layer(middleware::from_fn_with_state(places, around))
+        let places = Places {
+            all: Semaphore::new(max),
+            tokens: Shares::new(max.div_ceil(2)),
+            tenants: TenantPlaces(Arc::new(Shares::new(max - max / 4))),
+        };
+        router.layer(middleware::from_fn_with_state(Arc::new(places), around))
     }
 }
 
-async fn around(
-    State(places): State<Arc<(Semaphore, Shares)>>,
-    request: Request,
-    next: Next,
-) -> Response {
+struct Places {
+    all: Semaphore,
+    tokens: Shares,
+    tenants: TenantPlaces,
+}
+
+async fn around(State(places): State<Arc<Places>>, mut request: Request, next: Next) -> Response {
     let path = request.uri().path();
     if rules::is_public(path) {
         return next.run(request).await;
     }
     // Callers choose the path, and a label must be bounded.
-    let method = rules::known_method(path).unwrap_or("other");
-    let place = (!NEVER_SHED.contains(&method)).then(|| {
+    let method = rules::known_method(path).unwrap_or("other").to_owned();
+    let place = (!NEVER_SHED.contains(&&*method)).then(|| {
+        request.extensions_mut().insert(places.tenants.clone());
         let token = auth::bearer(request.headers()).map(|token| token.digest()).unwrap_or_default();
-        places.1.try_take(&token).zip(places.0.try_acquire().ok())
+        places.tokens.try_take(&token).zip(places.all.try_acquire().ok())
     });
     let span = tracing::info_span!(
         parent: None,
@@ -78,13 +84,9 @@ async fn around(
         rpc.method = method,
     );
     telemetry::join(&span, request.headers());
-    let (started, method) = (Instant::now(), method.to_owned());
+    let started = Instant::now();
     let response = match place {
-        Some(None) => Status::from(error!(
-            Unavailable,
-            "the server is overloaded (BORROWSER_MAX_CALLS); try again"
-        ))
-        .into_http(),
+        Some(None) => Status::from(overloaded()).into_http(),
         _ => {
             let deadline = timeout_in(request.headers()).and_then(|left| started.checked_add(left));
             DEADLINE.scope(deadline, next.run(request)).instrument(span.clone()).await
