@@ -160,7 +160,7 @@ impl Harness {
             });
         };
         tokio::select! {
-            slot = self.take_slot(Instant::now() + clock::WAIT_DEFAULT, waiting) => slot,
+            slot = self.take_slot(&export.caller.tenant, Instant::now() + clock::WAIT_DEFAULT, waiting) => slot,
             gone = export.outbox.closed() => Err(gone),
         }
     }

@@ -38,6 +38,8 @@ SECONDS = 25
 MILLION = 1_000_000
 LONG_WAIT = Duration(seconds=300)
 SETTINGS = {"BORROWSER_SPARE_BROWSERS": "0", "BORROWSER_MAX_PAYLOAD": "100MiB"}
+# A flood sends no heartbeats, and must not just expire while a bystander waits.
+SETTINGS |= {"BORROWSER_BORROW_LEASE": "5m", "BORROWSER_LOCK_TTL": "5m"}
 
 
 @pytest.fixture(scope="module")
@@ -424,6 +426,23 @@ def test_a_flood_does_not_stop_another_tenant(either: Deployment, site: Site, fl
         assert_is_served(bystander, site)
         assert not all(call.done() for call in calls), "the flood was over too soon"
         flooded.run("rm").ok()
+
+
+def test_a_tenants_queue_does_not_keep_another_from_the_browsers(site: Site) -> None:
+    with Embedded(BORROWSER_MAX_BROWSERS="1") as deployment, ExitStack() as open_loans:
+        flooded, bystander = (Session.signed_in(deployment.new_tenant(), site) for _ in range(2))
+        holder = open_loans.enter_context(flooded.borrow())
+        holder.wait_until_lent()
+        queued = []
+        for session in (flooded, flooded, flooded, bystander):
+            queued.append(open_loans.enter_context(session.borrow()))
+            queued[-1].wait_until_queued()
+
+        holder.end().ok()
+
+        for place in (0, 3, 1, 2):
+            queued[place].wait_until_lent()
+            queued[place].end().ok()
 
 
 def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -> None:

@@ -317,9 +317,8 @@ def seconds(grpc_timeout):
 @pytest.mark.parametrize("call", ["GetSession", "ListBorrows"], ids=["passed on", "its own"])
 def test_a_deadline_reaches_the_vault(mesh, call):
     request, response = (getattr(v1, call + suffix) for suffix in ("Request", "Response"))
-    cli = with_new_token(
-        mesh.cli, "borrower"
-    )  # No harness has seen it, so one has to ask the vault.
+    # No harness has seen it, so one has to ask the vault.
+    cli = with_new_token(mesh.cli, "borrower")
     earlier = len(mesh.envoy.calls("vault"))
 
     def given_up():

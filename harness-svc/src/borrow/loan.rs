@@ -141,20 +141,15 @@ impl<'a> Loan<'a> {
 
     /// A person who has come to sign in gets one more than the caps allow.
     async fn take_slot(&mut self, deadline: Instant) -> Result<OwnedSemaphorePermit, Stop> {
-        let Self { harness, terms, live, .. } = *self;
+        let Self { harness, terms, live, caller: Caller { tenant, .. }, .. } = *self;
         let (waiting, is_window) =
             (|cap| live.progress(Event::WaitingForBrowser(cap)), terms.kind == Kind::Window);
         let seats = self.grant.max_browsers + u32::from(is_window && self.grant.max_browsers > 0);
-        self.unless_ended(harness.take_seat(
-            &self.caller.tenant,
-            seats,
-            &live.id,
-            deadline,
-            waiting,
-        ))
-        .await?;
+        self.unless_ended(harness.take_seat(tenant, seats, &live.id, deadline, waiting)).await?;
         if terms.cloud.is_some() {
-            return self.unless_ended(harness.cloud.slots.take(deadline, waiting)).await;
+            return self
+                .unless_ended(harness.cloud.slots.take(tenant, deadline, || None, waiting))
+                .await;
         }
         // A step's script is shown the profile's folder before it has a browser.
         if terms.run.is_none()
@@ -167,7 +162,7 @@ impl<'a> Loan<'a> {
             tokio::select! {
                 biased;
                 Ok(slot) = harness.window_slot.clone().acquire_owned(), if is_window => Ok(slot),
-                slot = harness.take_slot(deadline, waiting) => slot,
+                slot = harness.take_slot(tenant, deadline, waiting) => slot,
             }
         };
         self.unless_ended(taking).await

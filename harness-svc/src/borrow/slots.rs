@@ -21,8 +21,10 @@ pub struct Slots {
     free: Arc<Semaphore>,
     max: u32,
     setting: &'static str,
+    /// A line for each tenant, of which only the first waits for a slot.
+    lines: Shares,
     pub(super) seat_freed: Notify,
-    /// A line for each tenant, of which only the first asks the database.
+    /// Likewise for seats, so that only the first asks the database.
     seat_lines: Shares,
 }
 
@@ -32,6 +34,7 @@ impl Slots {
             free: Arc::new(Semaphore::new(max as usize)),
             max,
             setting,
+            lines: Shares::new(1),
             seat_freed: Notify::new(),
             seat_lines: Shares::new(1),
         }
@@ -46,19 +49,31 @@ impl Slots {
         self.free.clone().try_acquire_owned().ok()
     }
 
-    /// Waiters are served in order.
+    /// Tenants are served in turn, and each one's waiters in order. `reclaim` may find a slot that
+    /// is in use but not needed.
     pub async fn take(
         &self,
+        tenant: &TenantId,
         deadline: Instant,
+        reclaim: impl Fn() -> Option<OwnedSemaphorePermit>,
         on_wait: impl FnOnce(String),
     ) -> Result<OwnedSemaphorePermit> {
-        if let Some(slot) = self.try_take() {
+        let at_once = || self.try_take().or_else(&reclaim);
+        if self.lines.has_room(tenant.as_str())
+            && let Some(slot) = at_once()
+        {
             return Ok(slot);
         }
         let cap = format!("the harness runs at most {} at once ({})", self.max, self.setting);
         on_wait(cap.clone());
-        let slot = timeout_at(deadline, self.free.clone().acquire_owned()).await;
-        slot.ok().and_then(Result::ok).ok_or_else(|| busy(&cap))
+        let waiting = async {
+            let _first = self.lines.take(tenant.as_str()).await;
+            match at_once() {
+                None => self.free.clone().acquire_owned().await.ok(),
+                slot => slot,
+            }
+        };
+        timeout_at(deadline, waiting).await.ok().flatten().ok_or_else(|| busy(&cap))
     }
 }
 
@@ -66,13 +81,11 @@ impl Harness {
     /// A slot for a local browser. One that only waits to be wanted gives way.
     pub(crate) async fn take_slot(
         &self,
+        tenant: &TenantId,
         deadline: Instant,
         on_wait: impl FnOnce(String),
     ) -> Result<OwnedSemaphorePermit> {
-        match self.slots.try_take().or_else(|| self.standbys.give_way()) {
-            Some(slot) => Ok(slot),
-            None => self.slots.take(deadline, on_wait).await,
-        }
+        self.slots.take(tenant, deadline, || self.standbys.give_way(), on_wait).await
     }
 
     /// The seat is held until the borrow's record ends.

@@ -107,7 +107,8 @@ impl Harness {
         caller: &Caller,
         order: &Order,
     ) -> Result<CheckProviderResponse> {
-        let _slot = self.cloud.slots.take(Instant::now() + clock::WAIT_DEFAULT, drop).await?;
+        let deadline = Instant::now() + clock::WAIT_DEFAULT;
+        let _slot = self.cloud.slots.take(&caller.tenant, deadline, || None, drop).await?;
         self.vault.record_action(caller, "cloud.check", "", order.provider.as_str_name()).await?;
         let (rental, url) = self.rent(&caller.tenant, "", order).await?;
         let (account, browser_id) =

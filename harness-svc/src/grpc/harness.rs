@@ -29,11 +29,11 @@ impl HarnessService for Api {
         }))
     }
 
-    async fn diagnose(&self, _: Request<DiagnoseRequest>) -> Reply<DiagnoseResponse> {
-        let harness = self.0.clone();
+    async fn diagnose(&self, request: Request<DiagnoseRequest>) -> Reply<DiagnoseResponse> {
+        let ((caller, _), harness) = (Caller::of(request)?, self.0.clone());
         to_the_end(&self.0.tasks, async move {
             let ((standbys, spares), tried) =
-                (harness.standbys.count(), try_browser(&harness).await);
+                (harness.standbys.count(), try_browser(&harness, &caller).await);
             Ok(DiagnoseResponse {
                 browser: tried.clone().unwrap_or_default(),
                 sandboxed: harness.sandbox.is_on(),
@@ -50,12 +50,12 @@ impl HarnessService for Api {
 }
 
 /// Returns the product name of a browser that started.
-async fn try_browser(harness: &Harness) -> Result<String> {
+async fn try_browser(harness: &Harness, caller: &Caller) -> Result<String> {
     if let Some(product) = harness.standbys.product() {
         return Ok(product);
     }
-    let _slot =
-        harness.take_slot(Instant::now() + std::time::Duration::from_secs(10), drop).await?;
+    let deadline = Instant::now() + std::time::Duration::from_secs(10);
+    let _slot = harness.take_slot(&caller.tenant, deadline, drop).await?;
     let workdir = harness.runtime.workdir(&BorrowId::generate())?;
     let browser = Browser::launch(harness, &workdir, &Default::default(), None).await?;
     let product = browser.product().to_owned();
