@@ -249,3 +249,19 @@ def test_a_borrow_that_a_stopping_harness_turns_away_keeps_its_deadline(site: Si
 
     assert refused.reason == "WRITER_BUSY"
     assert re.search(r" after ([0-3]s|\d+ms|\d+us)", refused.stderr), refused.stderr
+
+
+def test_recovery_does_not_overwrite_a_silent_owners_last_word(site: Site) -> None:
+    with GrowingFleet(BORROWSER_HARNESS_LEASE="2s") as fleet:
+        replica, session = fleet.add_harness(), Session.signed_in(fleet.cli, site)
+        with session.borrow("--persist") as loan, ExitStack() as paused:
+            loan.wait_until_lent()
+            with fleet.database.holding("SELECT FROM borrows FOR UPDATE"):
+                loan.process.close_stdin("0\n")
+                until(lambda: waiting_for_a_lock(fleet) == 1, "the owner is saving its record")
+                os.kill(fleet.harness.pid, signal.SIGSTOP)
+                paused.callback(os.kill, fleet.harness.pid, signal.SIGCONT)
+                until(lambda: waiting_for_a_lock(fleet) == 2, "the replica has judged it lost")
+            until(lambda: fleet.sql("SELECT ended_at FROM borrows"), "the record is closed")
+
+        assert Session(replica, session.name).last_borrow()["outcome"] == "stored"

@@ -78,16 +78,27 @@ impl Harness {
 
     /// An ended borrow also gives up its seat.
     pub(super) async fn save_record(&self, borrow: &Borrow) -> Result<()> {
-        sqlx::query(
-            "UPDATE borrows SET record = $2, seat = CASE WHEN $3 = 0 THEN seat END WHERE id = $1",
+        self.replace_record(borrow, None).await.map(drop)
+    }
+
+    /// Returns false if `expected` is given and the stored record is no longer that.
+    pub(super) async fn replace_record(
+        &self,
+        borrow: &Borrow,
+        expected: Option<Vec<u8>>,
+    ) -> Result<bool> {
+        let saved = sqlx::query(
+            "UPDATE borrows SET record = $2, seat = CASE WHEN $3 = 0 THEN seat END
+             WHERE id = $1 AND record = COALESCE($4, record)",
         )
         .bind(&borrow.id)
         .bind(borrow.encode_to_vec())
         .bind(i64::from(borrow.state() == BorrowState::Ended))
+        .bind(expected)
         .execute(self.db.write())
         .await?;
         self.slots.seat_freed.notify_waiters();
-        Ok(())
+        Ok(saved.rows_affected() == 1)
     }
 
     /// Says that an ended borrow has given its grant back too, so recovery has no more to do.

@@ -150,7 +150,10 @@ impl Harness {
             };
             if !has_ended {
                 end_orphan(&mut borrow, closed);
-                self.save_record(&borrow).await?;
+                // A silent owner may have come back and said how it really ended.
+                if !self.replace_record(&borrow, Some(row.try_get("record")?)).await? {
+                    continue;
+                }
             }
             self.close_record(&id).await?;
         }
