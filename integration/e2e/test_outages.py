@@ -19,7 +19,7 @@ from testkit.process import run
 from testkit.process_tree import Descendants
 from testkit.relay import Relay
 from testkit.runs import Gate, GrowingFleet
-from testkit.session import Session
+from testkit.session import Session, storage_state
 from testkit.site import Site
 from testkit.waiting import until
 
@@ -265,3 +265,28 @@ def test_recovery_does_not_overwrite_a_silent_owners_last_word(site: Site) -> No
             until(lambda: fleet.sql("SELECT ended_at FROM borrows"), "the record is closed")
 
         assert Session(replica, session.name).last_borrow()["outcome"] == "stored"
+
+
+def test_a_rollback_that_its_repeat_overtakes_gets_the_same_answer(site: Site) -> None:
+    with Fleet() as fleet, Api.like(fleet.cli) as api:
+        session = Session.signed_in(fleet.cli, site, "--keep=2")
+        session.load(storage_state(account="second"))
+        # The first to read a chunk waits for a lock.
+        fleet.sql("""
+            CREATE SEQUENCE reads;
+            CREATE FUNCTION held(sealed BYTEA) RETURNS BYTEA LANGUAGE plpgsql AS $$ BEGIN
+                IF nextval('reads') = 1 THEN PERFORM pg_advisory_xact_lock(1); END IF;
+                RETURN sealed;
+            END $$;
+            ALTER TABLE chunks RENAME TO stored;
+            CREATE VIEW chunks AS SELECT session_id, id, held(sealed) AS sealed FROM stored""")
+        request = v1.RollbackVersionRequest(name=session.name, version=1, request_id="same")
+
+        with fleet.database.holding("SELECT pg_advisory_xact_lock(1)"):
+            slow = api.stream(v1.RollbackVersionResponse, [request])
+            until(lambda: waiting_for_a_lock(fleet), "it is verifying version 1")
+            assert api.call(v1.RollbackVersionResponse, request).version.number == 3
+            state = "SELECT state FROM versions WHERE number = 1"
+            until(lambda: fleet.sql(state) == "pruned", "version 1 has gone")
+
+        assert next(slow).version.number == 3

@@ -121,12 +121,21 @@ impl Vault {
         if let Some(first) = publication.check(self.db.read(), &session).await? {
             return Ok(first);
         }
-        // A damaged version must not replace a sound one.
-        if let Err(error) = self.verify_version(&session, copied, &mut Default::default()).await {
-            let is_gone = !error.is_transient() && self.is_gone_by_rights(&session, copied).await?;
-            return Err(if is_gone { super::not_found(&session, copied) } else { error });
+        let staged = match self.sound_copy(&session, copied).await {
+            Ok(staged) => staged,
+            // A first try that was still in flight may have put it out of the history.
+            Err(error) => return publication.check(self.db.read(), &session).await?.ok_or(error),
+        };
+        Ok(self.publish(&publication, staged).await?.1)
+    }
+
+    /// A damaged version must not replace a sound one.
+    async fn sound_copy(&self, session: &Session, version: Version) -> Result<Staged> {
+        if let Err(error) = self.verify_version(session, version, &mut Default::default()).await {
+            let is_gone = !error.is_transient() && self.is_gone_by_rights(session, version).await?;
+            return Err(if is_gone { super::not_found(session, version) } else { error });
         }
-        let opened = self.open_version(&session, copied).await?;
-        Ok(self.publish(&publication, Staged::copy(opened.cipher, opened.manifest)).await?.1)
+        let opened = self.open_version(session, version).await?;
+        Ok(Staged::copy(opened.cipher, opened.manifest))
     }
 }
