@@ -109,7 +109,8 @@ impl Harness {
         }
         let name = host.try_into().map_err(|cause| out_of_reach(&cause))?;
         let config = std::sync::Arc::new(self.peers.tls.trust().client_config()?);
-        let stream = TlsConnector::from(config).connect(name, stream).await;
+        let greeting = timeout(CONNECT_TIMEOUT, TlsConnector::from(config).connect(name, stream));
+        let stream = greeting.await.map_err(|late| out_of_reach(&late))?;
         self.exchange(stream.map_err(|cause| out_of_reach(&cause))?, request).await
     }
 

@@ -130,6 +130,21 @@ def test_another_harness_serves_a_cdp_url_and_ends_the_borrow(mesh, detour, owne
         loan.wait()
 
 
+def test_another_harness_does_not_wait_for_ever_on_a_frozen_owner(mesh, detour, owned):
+    owner = mesh.harnesses[0]
+    with owned.borrow() as loan:
+        url = through(detour, loan.url)
+        os.kill(owner.process.pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(InvalidStatus) as refused:
+                connect(url, ssl=mesh.trust, proxy=None, open_timeout=TIMEOUT_SECONDS)
+        finally:
+            os.kill(owner.process.pid, signal.SIGCONT)
+
+    assert b"does not answer" in refused.value.response.body
+    until(lambda: all(map(mesh.envoy.routes_to, (owner.port, owner.web_port))), "it is back")
+
+
 def test_another_harness_serves_an_attach(mesh, detour, owned):
     outbox = queue.SimpleQueue()
     with MutualTlsApi(owned.cli) as owner:

@@ -51,6 +51,10 @@ def test_tls(site: Site, authority: Authority, impostor: Authority) -> None:
     with (
         Fleet((), **tls_settings(authority)) as fleet,
         socket.create_connection(("127.0.0.1", urlsplit(fleet.url).port), TIMEOUT_SECONDS) as mute,
+        socket.create_server(("127.0.0.1", 0)) as frozen,
+        fleet.cli.with_env(BORROWSER_URL=f"https://127.0.0.1:{frozen.getsockname()[1]}").start(
+            "ls"
+        ) as unanswered,
     ):
         assert borrowed_heading(fleet, site, authority) == "Signed in"
 
@@ -58,6 +62,7 @@ def test_tls(site: Site, authority: Authority, impostor: Authority) -> None:
         plain_url = fleet.url.replace("https://", "http://")
         assert fleet.cli.with_env(BORROWSER_URL=plain_url).run("ls").status == 1
         assert mute.recv(1) == b"", "a peer that starts no handshake is disconnected"
+        assert unanswered.wait().reason == "UNAVAILABLE"
 
 
 def test_mutual_tls(site: Site, authority: Authority, impostor: Authority) -> None:

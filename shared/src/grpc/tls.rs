@@ -11,7 +11,7 @@ use crate::{
     trust::{Trust, crypto_provider, pem, unusable},
 };
 
-/// How long a peer may hold a socket before it has shown that it speaks TLS.
+/// HTTP/2's pings start only afterwards, so nothing else would notice a peer that has frozen.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a server protects its TCP listeners.
@@ -109,7 +109,7 @@ impl ClientTls {
         if let (Some(cert), Some(key)) = (&self.client_cert, &self.client_key) {
             config = config.identity(Identity::from_pem(pem(cert)?, pem(key)?));
         }
-        endpoint.tls_config(config).map_err(unusable)
+        endpoint.tls_config(config.timeout(HANDSHAKE_TIMEOUT)).map_err(unusable)
     }
 
     /// For the same servers' `wss://` and `https://`.
