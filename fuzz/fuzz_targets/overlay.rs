@@ -5,7 +5,7 @@
 use borrowser_shared::{snapshot, state_files::write};
 
 libfuzzer_sys::fuzz_target!(|encoded: &[u8]| {
-    if let Ok(overlay) = snapshot::decode_overlay(encoded) {
+    if let Ok(overlay) = snapshot::decode_new_overlay(encoded) {
         write::cookies_txt(&overlay.cookies);
         let _ = write::storage_state(&overlay);
     }

@@ -227,6 +227,7 @@ def test_what_cannot_be_honoured_is_refused_unsent(
         (session, "browser-use", "--region", "eu"),
         (session, "kernel", "--proxy-country", "DE"),
         (Session.signed_in(server.cli, site, "--proxy", "http://127.0.0.1:9"), "kernel"),
+        (session, "steel", "--provider-option", "wide=" + "0" * (64 << 10)),
         (socks, "browser-use"),
         (socks, "browserbase"),
         (Session.signed_in(server.cli, site, "--strict-hosts"), "steel"),

@@ -147,6 +147,22 @@ def many_cookies() -> Iterator[bytes]:
         yield b"".join(line % n for n in range(first, first + 10_000))
 
 
+def wide_map(start: bytes, thousands: int, end: bytes) -> Iterator[bytes]:
+    yield start + b'{"": 0'
+    for first in range(0, thousands * 1000, 10_000):
+        yield b"".join(b',"%x":0' % number for number in range(first, first + 10_000))
+    yield b"}" + end
+
+
+def many_items(origins: int, thousands: int) -> Iterator[bytes]:
+    yield b'{"origins": ['
+    for number in range(origins):
+        yield from wide_map(
+            b'{"origin": "http://%d.test", "localStorage": ' % number, thousands, b"},"
+        )
+    yield b"{}]}"
+
+
 TOO_LARGE, MALFORMED = "PAYLOAD_TOO_LARGE", "MALFORMED_STATE"
 # The file, its reason, words of its message, and the MiB that it may cost. A state file is read
 # whole, and an archive never is.
@@ -160,6 +176,15 @@ FILES = {
     "a state file of 100 GiB": (lambda: repeated(b"[", b" ", 100 << 10), TOO_LARGE, "64", 192),
     "a million cookies": (many_cookies, TOO_LARGE, "cookies", 192),
     "a long list": (lambda: repeated(b"[", b"0,", 8, b"0]"), TOO_LARGE, "entries", 64),
+    "an origin's many items": (lambda: many_items(1, 2000), MALFORMED, "too many items", 96),
+    "many origins' items": (lambda: many_items(20, 100), TOO_LARGE, "items", 160),
+    "many sites from Steel": (
+        lambda: wide_map(b'{"indexedDB":', 2000, b"}"),
+        TOO_LARGE,
+        "over",
+        96,
+    ),
+    "millions of lines": (lambda: repeated(b"", b"a\n", 16), TOO_LARGE, "over", 96),
     "JSON that only opens": (lambda: repeated(b"", b"[", 8), MALFORMED, "JSON", 64),
     "a deep cookie": (lambda: nested(b'{"cookies": [', b"]}"), MALFORMED, "cookie", 64),
 }
@@ -265,6 +290,15 @@ def test_a_commit_is_refused_for_the_size_that_it_announces(
 
     assert error.reason == TOO_LARGE
     assert session.state() == ("ready", 1)
+
+
+def test_a_commit_of_millions_of_empty_cookies(server: Embedded, admin: Cli, site: Site) -> None:
+    session, step = Session.signed_in(admin, site), v1.CommitVersionRequest
+    parts = [v1.StatePart(overlay_size=8 * MIB), *[v1.StatePart(data=b"\n\0" * (MIB // 2))] * 8]
+    with Api.like(admin) as api, capped(server_pids(server), 64, SECONDS):
+        first = step(header=v1.CommitHeader(lease=lock(api, session), base_version=1))
+        steps = [first, *(step(part=part) for part in parts), step(finish=v1.CommitFinish())]
+        assert refusal(api.stream(v1.CommitVersionResponse, steps)).reason == TOO_LARGE
 
 
 def lock(api: Api, session: Session) -> v1.Lease:

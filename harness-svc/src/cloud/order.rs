@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use borrowser_proto::{CloudOptions, Policy, Provider};
 use borrowser_shared::{Result, clock, fail, hosts::parse_proxy};
+use prost::Message;
 use serde_json::{Map, Value};
 use url::Url;
 
@@ -12,6 +13,7 @@ use super::providers;
 /// The most that every provider's smallest plan allows.
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(15 * 60);
 const TIME_TO_WRITE_BACK: Duration = Duration::from_secs(60);
+const OPTIONS_BYTES_MAX: usize = 64 << 10;
 /// Fields that carry or scope the key, make several browsers, or lift the timeout.
 const RESERVED: &[&str] = &[
     "clientsessionid",
@@ -76,6 +78,9 @@ impl Order {
             }
             size => Some(size),
         };
+        if options.encoded_len() > OPTIONS_BYTES_MAX {
+            fail!(InvalidArgument, "the provider's options come to over 64 KiB; give fewer");
+        }
         let order = Self {
             provider: options.provider(),
             region: Some(options.region.clone()).filter(|region| !region.is_empty()),

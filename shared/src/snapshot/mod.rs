@@ -1,6 +1,7 @@
 //! A version in transit: a sequence of parts that is never held whole.
 
 pub mod archive;
+mod entries;
 mod path;
 mod pipe;
 pub mod tree;
@@ -24,6 +25,8 @@ pub const DATA_BYTES: usize = 256 << 10;
 /// An overlay, and a state file that becomes one, is parsed in memory.
 pub const OVERLAY_BYTES_MAX: u64 = 64 << 20;
 pub const FILES_MAX: usize = 100_000;
+/// Cookies, origins and storage items. Each takes a few bytes to send, and up to 200 in memory.
+pub const OVERLAY_ENTRIES_MAX: usize = 500_000;
 
 /// Counts a version's entries against the limits, from their headers.
 pub struct Meter {
@@ -68,6 +71,22 @@ pub fn check_overlay_size(size: u64) -> Result<()> {
         fail!(PayloadTooLarge, "cookies and storage come to over {max}; import a profile instead");
     }
     Ok(())
+}
+
+pub fn check_overlay_entries(count: usize) -> Result<()> {
+    if count > OVERLAY_ENTRIES_MAX {
+        fail!(
+            PayloadTooLarge,
+            "there are over {OVERLAY_ENTRIES_MAX} cookies and storage items; import one site's, or a profile"
+        );
+    }
+    Ok(())
+}
+
+/// [`decode_overlay`] for one that is not stored yet, and so is held to the limit.
+pub fn decode_new_overlay(encoded: &[u8]) -> Result<Overlay> {
+    check_overlay_entries(entries::count(encoded))?;
+    decode_overlay(encoded)
 }
 
 pub fn part_of(message: StatePart) -> Result<Part> {

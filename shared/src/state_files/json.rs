@@ -5,12 +5,12 @@ use std::{fmt, marker::PhantomData};
 use borrowser_proto::{OriginStorage, SessionStorage, StorageItem};
 use serde::{
     Deserialize, Deserializer,
-    de::{Error as _, SeqAccess, Visitor},
+    de::{Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, error::Category, value::RawValue};
 
 use super::{Reading, cookie, steel, storage};
-use crate::{Result, error, fail};
+use crate::{Result, error, fail, snapshot::check_overlay_entries};
 
 const ENTRIES_MAX: usize = 100_000;
 /// Far above any real cookie's JSON, and small enough to parse as a tree.
@@ -55,11 +55,11 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<&'static str> {
     add_cookies(state.cookies.unwrap_or_default(), reading)?;
     for (number, entry) in (1..).zip(state.origins.unwrap_or_default().0) {
         match storage::origin_from_json(entry) {
-            Ok((stored, session_items)) => add_origin(stored, session_items, reading),
+            Ok((stored, session_items)) => add_origin(stored, session_items, reading)?,
             Err(why) => reading.skipped.add(format!("origin {number}"), why),
         }
     }
-    steel::read(state.local_storage, state.session_storage, state.indexed_db, reading);
+    steel::read(state.local_storage, state.session_storage, state.indexed_db, reading)?;
     if state.credentials.is_some_and(|passkeys| !passkeys.0.is_empty()) {
         reading.skipped.add("passkeys", "they belong to an authenticator, not to a profile");
     }
@@ -80,7 +80,13 @@ fn add_cookies(entries: Entries, reading: &mut Reading) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn add_origin(stored: OriginStorage, items: Vec<StorageItem>, reading: &mut Reading) {
+pub(super) fn add_origin(
+    stored: OriginStorage,
+    items: Vec<StorageItem>,
+    reading: &mut Reading,
+) -> Result<()> {
+    reading.entries += 1 + stored.local_storage.len() + items.len();
+    check_overlay_entries(reading.entries)?;
     if !items.is_empty() {
         let origin = stored.origin.clone();
         reading.overlay.session_storage.push(SessionStorage {
@@ -92,6 +98,7 @@ pub(super) fn add_origin(stored: OriginStorage, items: Vec<StorageItem>, reading
     if !storage::is_empty(&stored) {
         reading.overlay.origins.push(stored);
     }
+    Ok(())
 }
 
 /// Each entry replaces its origin's storage, so a second one would wipe out the first.
@@ -128,6 +135,38 @@ fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
             ),
         }
     })
+}
+
+/// How many entries a list or a map has, found without building it. Anything else has none.
+pub(super) fn length(json: &RawValue) -> usize {
+    struct Counter<'a>(&'a mut usize);
+
+    impl<'de> Visitor<'de> for Counter<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a list or a map")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+            while list.next_element::<IgnoredAny>()?.is_some() {
+                *self.0 += 1;
+            }
+            Ok(())
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+            while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {
+                *self.0 += 1;
+            }
+            Ok(())
+        }
+    }
+
+    let mut count = 0;
+    // What is malformed halfway would be built that far.
+    let _ = json.deserialize_any(Counter(&mut count));
+    count
 }
 
 const TOO_MANY: &str = "too many entries";

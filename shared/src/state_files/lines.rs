@@ -3,7 +3,7 @@
 use borrowser_proto::Cookie;
 
 use super::{Reading, cookie};
-use crate::{Result, fail};
+use crate::{Result, fail, snapshot::check_overlay_entries};
 
 const HTTP_ONLY_PREFIX: &str = "#HttpOnly_";
 
@@ -17,6 +17,7 @@ pub(super) fn read(text: &str, reading: &mut Reading) -> Result<&'static str> {
     };
     // Only the start is trimmed: an empty value leaves a tab at the end.
     let lines = (1..).zip(text.lines().map(str::trim_start)).filter(|(_, line)| !is_comment(line));
+    check_overlay_entries(lines.clone().count())?;
     if lines.clone().any(|(_, line)| netscape(line).is_some()) {
         add_each(lines, netscape, reading).map(|()| "cookies.txt")
     } else if lines.clone().any(|(_, line)| lwp(line).is_some()) {

@@ -75,6 +75,7 @@ pub fn read(bytes: &[u8], site: Option<&Url>) -> Result<Imported> {
         jar: Jar::default(),
         overlay: Overlay::default(),
         skipped: SkipList::default(),
+        entries: 0,
     };
     let kind = match text.trim_start().chars().next() {
         None => fail!(MalformedState, "the file is empty; export the login again"),
@@ -116,6 +117,8 @@ struct Reading<'a> {
     jar: Jar,
     overlay: Overlay,
     skipped: SkipList,
+    /// Origins and their items, so far.
+    entries: usize,
 }
 
 #[cfg(test)]

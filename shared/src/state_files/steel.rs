@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use borrowser_proto::OriginStorage;
+use borrowser_proto::{OriginStorage, StorageItem};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::{Reading, json::add_origin, storage};
-use crate::hosts::parse_site;
+use super::{
+    Reading,
+    json::{add_origin, length},
+    storage,
+};
+use crate::{Result, error, hosts::parse_site, snapshot::check_overlay_entries};
 
-pub(super) type BySite<'a> = Option<BTreeMap<String, &'a RawValue>>;
+pub(super) type BySite<'a> = Option<&'a RawValue>;
 
 /// Read in Steel's spelling, and written in ours. Keys and values stay text: as a tree they could
 /// take forty times the memory.
@@ -46,19 +50,36 @@ struct RemoteObject<'a> {
     object_id: Option<IgnoredAny>,
 }
 
-pub(super) fn read(local: BySite, session: BySite, databases: BySite, reading: &mut Reading) {
-    for (kind, by_site) in
-        [("localStorage", local), ("sessionStorage", session), ("IndexedDB", databases)]
-    {
-        for (site, json) in by_site.unwrap_or_default() {
-            if let Err(why) = add(kind, &site, json, reading) {
-                reading.skipped.add(format!("{kind} of {site:?}"), why);
+pub(super) fn read(
+    local: BySite,
+    session: BySite,
+    databases: BySite,
+    reading: &mut Reading,
+) -> Result<()> {
+    let kinds = [("localStorage", local), ("sessionStorage", session), ("IndexedDB", databases)];
+    for (kind, by_site) in kinds {
+        let Some(by_site) = by_site else { continue };
+        check_overlay_entries(length(by_site))?;
+        let by_site: BTreeMap<String, &RawValue> =
+            serde_json::from_str(by_site.get()).map_err(|_| {
+                error!(MalformedState, "the JSON's {kind} is not a map by site; export it again")
+            })?;
+        for (site, json) in by_site {
+            match of_site(kind, &site, json, reading) {
+                Ok((stored, session_items)) => add_origin(stored, session_items, reading)?,
+                Err(why) => reading.skipped.add(format!("{kind} of {site:?}"), why),
             }
         }
     }
+    Ok(())
 }
 
-fn add(kind: &str, site: &str, json: &RawValue, reading: &mut Reading) -> Result<(), &'static str> {
+fn of_site(
+    kind: &str,
+    site: &str,
+    json: &RawValue,
+    reading: &mut Reading,
+) -> Result<(OriginStorage, Vec<StorageItem>), &'static str> {
     let mut stored = OriginStorage { origin: origin_of(site, reading)?, ..Default::default() };
     let mut session_items = Vec::new();
     match kind {
@@ -70,8 +91,7 @@ fn add(kind: &str, site: &str, json: &RawValue, reading: &mut Reading) -> Result
             reading.skipped.add(what, "Steel does not save them; `import --from-cdp` does");
         }
     }
-    add_origin(stored, session_items, reading);
-    Ok(())
+    Ok((stored, session_items))
 }
 
 /// Steel names a site by origin, by Chromium's storage key, or by its bare host.

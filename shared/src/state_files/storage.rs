@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use url::Url;
 
-use crate::{Result, error};
+use crate::{Result, error, snapshot::OVERLAY_ENTRIES_MAX};
 
 const QUOTA_CODE_UNITS: usize = 5 << 20;
 
@@ -52,6 +52,9 @@ pub fn literal(value: &RawValue) -> String {
 
 /// Reads `[{"name": …, "value": …}]` or `{name: value}`.
 pub fn items_from_json(json: &RawValue) -> Result<Vec<StorageItem>, &'static str> {
+    if super::json::length(json) > OVERLAY_ENTRIES_MAX {
+        return Err("it has too many items for a state file; import a profile");
+    }
     let items: serde_json::Result<BTreeMap<String, String>> = if json.get().starts_with('[') {
         serde_json::from_str::<Vec<Item>>(json.get()).map(|items| {
             items.iter().map(|item| (literal(item.name), literal(item.value))).collect()

@@ -219,7 +219,7 @@ impl Upload {
         }
         let encoded = self.buffer.split();
         let checked = self.vault.budget.run(encoded.len() * 2, move || {
-            Ok((manifest::summarise(&snapshot::decode_overlay(&encoded)?), encoded))
+            Ok((manifest::summarise(&snapshot::decode_new_overlay(&encoded)?), encoded))
         });
         let summary;
         (summary, self.buffer) = checked.await?;
