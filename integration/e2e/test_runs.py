@@ -101,7 +101,8 @@ def test_logins_in_the_folder_stay_out_of_it(cli: Cli, tmp_path: Path) -> None:
     files = {
         "state.json": storage_state(account="secret"),
         "header.txt": b"GET / HTTP/1.1\r\nCookie: account=secret\r\n",
-        "requirements.txt": b"requests==2.0\n",
+        "requirements.txt": b"# cookie: parsing\nrequests==2.0\n",
+        "panel.txt": b"cookie\naccount=secret\n",
         "table.json": b'[{"name": "cookie: sales", "value": "3"}]',
     }
     for name, content in files.items():

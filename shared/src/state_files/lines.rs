@@ -166,19 +166,22 @@ fn header<'a>(lines: impl Iterator<Item = Line<'a>>, reading: &mut Reading) -> R
 
 /// What follows each `Cookie:`, on its line or on the next. With no such label, every line.
 fn header_values<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<&'a str> {
-    let unquoted = |text: &'a str| {
-        let text = text.trim();
-        ['\'', '"']
-            .iter()
-            .find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote))
-            .unwrap_or(text)
-    };
     let lines: Vec<_> = lines.map(|(_, line)| unquoted(line)).collect();
     let labelled = lines.iter().enumerate().filter_map(|(at, line)| {
-        let (label, value) = line.split_once(':').unwrap_or((line, ""));
-        let value =
-            Some(unquoted(value)).filter(|value| !value.is_empty()).or(lines.get(at + 1).copied());
-        value.filter(|_| label.trim().eq_ignore_ascii_case("cookie"))
+        Some(cookie_label(line)?).filter(|value| !value.is_empty()).or(lines.get(at + 1).copied())
     });
     Some(labelled.collect::<Vec<_>>()).filter(|values| !values.is_empty()).unwrap_or(lines)
+}
+
+/// The rest of the line, if it starts with `Cookie:` or is that word alone.
+pub(super) fn cookie_label(line: &str) -> Option<&str> {
+    let line = unquoted(line);
+    let (label, value) = line.split_once(':').unwrap_or((line, ""));
+    label.trim().eq_ignore_ascii_case("cookie").then(|| unquoted(value))
+}
+
+fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |quote: char| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('\'').or_else(|| inside('"')).unwrap_or(text)
 }

@@ -98,9 +98,8 @@ pub fn read(bytes: &[u8], site: Option<&Url>) -> Result<Imported> {
 /// Whether a file is surely a login. Given a site, any list of names and values would read as one,
 /// so of those only a header with its label counts.
 pub fn holds_login(bytes: &[u8]) -> bool {
-    let is_labelled = |text: &str| text.to_ascii_lowercase().contains("cookie:");
     let site = decode(bytes)
-        .filter(|text| is_labelled(text) && !text.trim_start().starts_with(['{', '[']))
+        .filter(|text| text.lines().any(|line| lines::cookie_label(line).is_some()))
         .and_then(|_| Url::parse("https://site.invalid").ok());
     read(bytes, site.as_ref()).is_ok()
 }
