@@ -9,11 +9,11 @@ use crate::{Result, error, fail};
 /// Reads a site's address. Without a scheme it is https, or http for this machine.
 pub fn parse_site(text: &str) -> Result<Url> {
     let text = text.trim();
-    let start = text.split(['/', '?', '#']).next().unwrap_or_default();
-    let url = if start.ends_with(':') && text[start.len()..].starts_with("//") {
+    let url = if has_scheme(text) {
         Url::parse(text)
     } else {
-        let local = HostRule::parse(start).is_ok_and(|rule| is_loopback(&rule.host));
+        let local = HostRule::parse(text.split(['/', '?', '#']).next().unwrap_or_default())
+            .is_ok_and(|rule| is_loopback(&rule.host));
         Url::parse(&format!("{}://{text}", if local { "http" } else { "https" }))
     };
     match url {
@@ -28,6 +28,11 @@ pub fn parse_site(text: &str) -> Result<Url> {
             "{text:?} is not a web address; give one like https://example.com"
         ),
     }
+}
+
+/// A URL in the path or the query does not count.
+pub fn has_scheme(address: &str) -> bool {
+    address.split_once("://").is_some_and(|(before, _)| !before.contains(['/', '?', '#']))
 }
 
 /// Reads an upstream proxy's URL. The error does not repeat it, since it may hold a password.

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::{Position, Url};
 
 use super::{Cdp, MESSAGE_BYTES_MAX};
-use crate::{Result, error, error::root_cause, fail, trust::Trust, web};
+use crate::{Result, error, error::root_cause, fail, hosts::has_scheme, trust::Trust, web};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,7 @@ impl Socket {
     where
         F: Future<Output = Option<Bytes>> + Send,
     {
-        let url = Url::parse(&if address.contains("://") {
+        let url = Url::parse(&if has_scheme(address) {
             address.to_owned()
         } else {
             format!("http://{address}")
