@@ -1,6 +1,7 @@
 """Browsers that are launched before they are asked for."""
 
 import os
+import shutil
 import signal
 from contextlib import suppress
 
@@ -140,18 +141,25 @@ def test_a_profile_goes_into_a_paused_launch_whole(site):
 
 @pytest.mark.parametrize("kind", ["paused", "spare", "standby"])
 def test_no_waiting_browser_is_lent_after_an_upgrade(site, profile, tmp_path, kind):
-    chromium = tmp_path / "chromium"
-    chromium.write_text(f'#!/bin/sh\nexec {executable()} "$@"\n')
-    chromium.chmod(0o755)
+    chromium, first, second = (tmp_path / name for name in ("chromium", "first", "second"))
+    first.write_text(f'#!/bin/sh\nexec {executable()} "$@"\n')
+    first.chmod(0o755)
+    shutil.copy2(first, second)
+    chromium.symlink_to(first)
     standbys = int(kind == "standby")
     with Embedded(BORROWSER_SPARE_BROWSERS="1", BORROWSER_CHROMIUM=str(chromium)) as server:
         session = Session.signed_in(server.cli, site, f"--standby={standbys}")
         if kind == "paused":
             session.load(profile)
         old = until_ready(server, standbys, 1) | waiting(server, "paused")
+        assert len(old) == standbys + 2
         held = [os.open(path, os.O_PATH) for path, _ in old]  # So no new folder gets their inodes.
 
-        os.utime(chromium, (0, 0))
+        if kind == "spare":  # As Nix does it, where every file has the same time.
+            chromium.unlink()
+            chromium.symlink_to(second)
+        else:
+            os.utime(first, (0, 0))
 
         with session.borrow() as loan:
             assert not is_one_of(server, loan, old)

@@ -44,7 +44,9 @@ pub struct Process {
     pub downloads_inside: String,
     pub egress: Arc<Egress>,
     program: PathBuf,
-    installed: Option<SystemTime>,
+    /// The path that the settings give, which may be a link, and what it led to at the launch.
+    named: PathBuf,
+    build: Option<(PathBuf, SystemTime)>,
     child: Child,
     /// Every process of the browser holds its stderr, so this ends when the last of them does.
     stderr: AbortOnDropHandle<String>,
@@ -56,7 +58,8 @@ impl Process {
     pub async fn spawn(harness: &Harness, workdir: &Workdir, device: &Device) -> Result<Self> {
         let (sandbox, program) =
             (&harness.sandbox, chromium::find(harness.settings.chromium.as_deref())?);
-        let installed = modified(&program);
+        let named = harness.settings.chromium.clone().unwrap_or_else(|| program.clone());
+        let build = build_at(&named);
         let profile = Shared { host: workdir.profile(), inside: "/borrow/profile" };
         let downloads = Shared { host: workdir.downloads(), inside: "/borrow/downloads" };
         let arguments = chromium::arguments(&sandbox.path_of(&profile), sandbox.is_on(), device);
@@ -81,7 +84,8 @@ impl Process {
             downloads_inside,
             egress: Arc::default(),
             program,
-            installed,
+            named,
+            build,
             child,
             stderr,
             tasks: JoinSet::new(),
@@ -119,7 +123,7 @@ impl Process {
     /// Whether it runs, and is the Chromium that is installed now. After an upgrade it could be too
     /// old for a profile that the new one has written.
     pub fn is_current(&self) -> bool {
-        !self.cdp.is_closed() && modified(&self.program) == self.installed
+        !self.cdp.is_closed() && build_at(&self.named) == self.build
     }
 
     /// Asks the browser to write everything out and exit. A signal would lose recent changes.
@@ -142,8 +146,8 @@ impl Process {
     }
 }
 
-fn modified(program: &Path) -> Option<SystemTime> {
-    program.metadata().and_then(|binary| binary.modified()).ok()
+fn build_at(path: &Path) -> Option<(PathBuf, SystemTime)> {
+    Some((path.canonicalize().ok()?, path.metadata().ok()?.modified().ok()?))
 }
 
 pub fn crashed() -> Error {
