@@ -42,6 +42,10 @@ impl<K: FromStr + Display> Page<K> {
             return String::new();
         }
         rows.truncate(self.size as usize);
-        rows.last().map(|row| URL_SAFE_NO_PAD.encode(key(row).to_string())).unwrap_or_default()
+        rows.last().map(|row| Self::token_after(&key(row))).unwrap_or_default()
+    }
+
+    pub fn token_after(key: &K) -> String {
+        URL_SAFE_NO_PAD.encode(key.to_string())
     }
 }

@@ -25,6 +25,8 @@ use crate::{Harness, notices::Notice};
 
 const RETENTION: Duration = clock::DAY.saturating_mul(30);
 const SCAN_BATCH: i64 = 500;
+/// Past this many of others' runs, a page is left short.
+const SCANNED_MAX: i64 = 10_000;
 /// All but the input, which may be large.
 const COLUMNS: &str = "sequence, id, tenant_id, token_id, state, claim, claimed_until, \
     cancel_requested, waiting_for, last_event, sealed_progress";
@@ -126,8 +128,8 @@ impl Harness {
              ORDER BY sequence DESC LIMIT $3"
         );
         let (mut runs, mut before) = (Vec::new(), page.after.unwrap_or(i64::MAX));
-        let mut batch = page.limit();
-        loop {
+        let (mut batch, mut scanned) = (page.limit(), 0);
+        let next = loop {
             let rows = sqlx::query(select(&condition))
                 .bind(&caller.tenant)
                 .bind(before)
@@ -142,11 +144,14 @@ impl Harness {
                 runs.extend(stored.is_visible_to(caller).then_some((before, stored)));
             }
             if (rows.len() as i64) < batch || runs.len() as i64 >= page.limit() {
-                let next = page.finish(&mut runs, |(sequence, _)| *sequence);
-                return Ok((runs.into_iter().map(|(_, stored)| stored).collect(), next));
+                break page.finish(&mut runs, |(sequence, _)| *sequence);
             }
-            batch = SCAN_BATCH;
-        }
+            (batch, scanned) = (SCAN_BATCH, scanned + batch);
+            if scanned >= SCANNED_MAX {
+                break Page::token_after(&before);
+            }
+        };
+        Ok((runs.into_iter().map(|(_, stored)| stored).collect(), next))
     }
 
     pub(super) async fn runs_waiting_for(
