@@ -157,9 +157,8 @@ def wide_map(start: bytes, thousands: int, end: bytes) -> Iterator[bytes]:
 def many_items(origins: int, thousands: int) -> Iterator[bytes]:
     yield b'{"origins": ['
     for number in range(origins):
-        yield from wide_map(
-            b'{"origin": "http://%d.test", "localStorage": ' % number, thousands, b"},"
-        )
+        start = b'{"origin": "http://%d.test", "localStorage": ' % number
+        yield from wide_map(start, thousands, b"},")
     yield b"{}]}"
 
 
@@ -178,7 +177,7 @@ FILES = {
     "a long list": (lambda: repeated(b"[", b"0,", 8, b"0]"), TOO_LARGE, "entries", 64),
     "an origin's many items": (lambda: many_items(1, 2000), MALFORMED, "too many items", 96),
     "many origins' items": (lambda: many_items(20, 100), TOO_LARGE, "items", 160),
-    "many sites from Steel": (
+    "Steel's many sites": (
         lambda: wide_map(b'{"indexedDB":', 2000, b"}"),
         TOO_LARGE,
         "over",
@@ -481,10 +480,8 @@ def test_a_tenants_queue_does_not_keep_another_from_the_browsers(site: Site) -> 
 
 def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -> None:
     with deploy(BORROWSER_MAX_CALLS="64", **SETTINGS) as deployment, ExitStack() as flood:
-        flooder, bystander = (
-            deployment.new_tenant(),
-            Session.signed_in(deployment.new_tenant(), site),
-        )
+        flooder = deployment.new_tenant()
+        bystander = Session.signed_in(deployment.new_tenant(), site)
         stall, calls = flood.enter_context(stalling()), []
         for name in "abc":
             token = flooder.ok("token", "create", name, "--role=operator").strip()

@@ -52,10 +52,9 @@ def test_tls(site: Site, authority: Authority, impostor: Authority) -> None:
         Fleet((), **tls_settings(authority)) as fleet,
         socket.create_connection(("127.0.0.1", urlsplit(fleet.url).port), TIMEOUT_SECONDS) as mute,
         socket.create_server(("127.0.0.1", 0)) as frozen,
-        fleet.cli.with_env(BORROWSER_URL=f"https://127.0.0.1:{frozen.getsockname()[1]}").start(
-            "ls"
-        ) as unanswered,
     ):
+        frozen_url = f"https://127.0.0.1:{frozen.getsockname()[1]}"
+        unanswered = fleet.cli.with_env(BORROWSER_URL=frozen_url).start("ls")
         assert borrowed_heading(fleet, site, authority) == "Signed in"
 
         assert fleet.cli.with_env(BORROWSER_CA=impostor.certificate).run("ls").status == 1

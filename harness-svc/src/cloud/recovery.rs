@@ -15,21 +15,21 @@ use crate::Harness;
 
 const ROUND: Duration = Duration::from_secs(1);
 const AT_ONCE_MAX: usize = 16;
-/// Short enough that a browser is stopped within 10 s of the provider's showing it.
+/// Short enough to stop a browser within 10 s of the provider's showing it.
 const BACKOFF_MAX: Duration = Duration::from_secs(5);
 /// For a try that is unlikely to go better soon. A small plan allows only 60 requests a minute.
 const BACKOFF_MAX_WHEN_STUCK: Duration = Duration::from_secs(60);
-/// Ten minutes' worth. Only a silent owner's tombstone lasts so long.
+/// Ten minutes' worth. A silent owner's tombstone lasts for weeks.
 const QUICK_LOOKS_MAX: i64 = 120;
 /// An owner on a machine that is gone is never proven dead. No pause lasts this long.
 const TOMBSTONE_LIFETIME: Duration = clock::DAY.saturating_mul(30);
 
 impl Attempts {
     /// Notes a try that did not settle the record: one that failed, or that found nothing yet.
-    pub(super) fn note(&mut self, trouble: Option<&Trouble>) {
+    pub(super) fn note(&mut self, trouble: Option<&Trouble>, owner: Owner) {
         let is_stuck = match trouble {
             Some(trouble) => trouble.error.reason == Reason::ProviderDenied,
-            None => self.failures >= QUICK_LOOKS_MAX,
+            None => owner == Owner::Silent && self.failures >= QUICK_LOOKS_MAX,
         };
         let backoff = (ROUND / 2) * 2u32.pow(self.failures.clamp(0, 8) as u32);
         self.failures += 1;
@@ -51,7 +51,10 @@ impl Harness {
                     records.retain(|record| record.line().is_ok());
                     self.cloud.has_records.store(!records.is_empty(), Ordering::Relaxed);
                     records.retain(|record| {
-                        is_due(record) && (first || record.attempts.retry_at <= clock::now())
+                        let has_just_gone =
+                            record.owner == Owner::Gone && record.settles_at.is_none();
+                        is_due(record)
+                            && (first || has_just_gone || record.attempts.retry_at <= clock::now())
                     });
                     records.retain(|record| !self.cloud.recovering.has(&record.key));
                     records.sort_by_key(|record| record.attempts.retry_at);
@@ -134,7 +137,7 @@ impl Harness {
         let saved = match self.stop_under_any_key(&record).await {
             Ok(found) if found || never_will => self.delete_cloud_record(&record).await,
             unsettled => {
-                record.attempts.note(unsettled.err().as_ref());
+                record.attempts.note(unsettled.err().as_ref(), record.owner);
                 self.save_attempts(&record).await
             }
         };
@@ -204,12 +207,14 @@ mod tests {
     #[test]
     fn an_old_tombstone_is_looked_up_seldom_and_a_failed_stop_soon() {
         let mut attempts = Attempts::default();
-        let mut comes_soon = |trouble| {
-            attempts.note(trouble);
+        let mut comes_soon = |trouble, owner| {
+            attempts.note(trouble, owner);
             attempts.retry_at <= clock::after(BACKOFF_MAX)
         };
-        assert!((0..QUICK_LOOKS_MAX).all(|_| comes_soon(None)));
-        assert!(!comes_soon(None));
-        assert!(comes_soon(Some(&error!(ProviderFailed, "it will not stop").into())));
+        assert!((0..QUICK_LOOKS_MAX).all(|_| comes_soon(None, Owner::Silent)));
+        assert!(!comes_soon(None, Owner::Silent));
+        assert!(comes_soon(None, Owner::Gone));
+        let trouble = error!(ProviderFailed, "it will not stop").into();
+        assert!(comes_soon(Some(&trouble), Owner::Silent));
     }
 }

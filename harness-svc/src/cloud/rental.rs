@@ -199,7 +199,7 @@ impl Rental {
             None
         } else {
             let trouble = stopped.err();
-            record.attempts.note(trouble.as_ref());
+            record.attempts.note(trouble.as_ref(), Owner::Gone);
             report(
                 harness.save_cloud_record(&record).await.and(harness.save_attempts(&record).await),
             );
