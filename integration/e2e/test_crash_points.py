@@ -21,8 +21,8 @@ from testkit.daemons import Postgres
 from testkit.private_disk import PrivateDisk, private_disk
 from testkit.process import run
 from testkit.process_tree import Descendants
-from testkit.runs import NEEDS_FRESH_LOGIN, SUCCEEDED, Run, files_holding, step
-from testkit.session import Session, storage_state
+from testkit.runs import NEEDS_FRESH_LOGIN, SUCCEEDED, Run, step
+from testkit.session import Session, storage_state, unique_name
 from testkit.site import Site
 from testkit.site.actions import store_ballast
 from testkit.waiting import until
@@ -44,24 +44,32 @@ WRITING_BACK = {
     "release.before_turn": NEW,
 }
 PRUNING = ["prune.after_plan", "prune.after_chunks"]
-# Each point, with whether there is a new primary key by then, and whether it wraps the data keys.
+# Each point, with whether there is a new primary key by then, and whether it wraps some data keys.
 ROTATING = {
     "rotate.after_new_key": (False, False),
     "rotate.after_promote": (True, False),
     "rotate.before_batch_commit": (True, False),
     "rotate.after_batch": (True, True),
 }
+RETIRING = "retire.before_commit"
 PARKING = [
     ("run.before_parking", "run.before_approval"),
     ("run.after_parking", "run.after_approval"),
 ]
 SABOTAGE = ["sabotage.no_generation_check", "sabotage.no_base_check"]  # In test_soak.py.
 
+ROTATION_BATCH = 200
 KINDS = {"embedded": CrashingEmbedded, "fleet": CrashingFleet}
 # Enough for an upload to stage batches before its commit.
 BALLAST_BYTES = 5 << 19
 # A spare browser would count as a process and a folder that were left.
 SETTINGS = {"BORROWSER_SPARE_BROWSERS": "0"}
+WRITE_FILE = """async (text) => {
+    const folder = await navigator.storage.getDirectory();
+    const file = await (await folder.getFileHandle("secret", { create: true })).createWritable();
+    await file.write(text);
+    await file.close();
+}"""
 
 
 def test_every_point_in_the_source_is_tested() -> None:
@@ -69,14 +77,9 @@ def test_every_point_in_the_source_is_tested() -> None:
     source = "".join(path.read_text() for path in repository.glob("*/src/**/*.rs"))
     uses = re.findall(r"failpoint::\w+\(\s*([^)]*)\)", source)
     tested = [*WRITING_BACK, *PRUNING, *ROTATING, *sum(PARKING, ()), *CLOUD_POINTS, *SABOTAGE]
+    tested.append(RETIRING)
 
     assert {use.strip('"') for use in uses} == set(tested)
-
-
-@pytest.fixture(scope="module", params=KINDS)
-def server(request: pytest.FixtureRequest) -> Iterator[Crashing]:
-    with KINDS[request.param](**SETTINGS) as deployment:
-        yield deployment
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +89,7 @@ def disks(tmp_path_factory: pytest.TempPathFactory):
 
     def make(kind: str) -> tuple[Crashing, PrivateDisk]:
         disk = stack.enter_context(private_disk())
-        run(*disk.enter, "mount", "-o", "remount,size=128m", "tmpfs", disk.path).ok()
+        run(*disk.enter, "mount", "-o", "remount,size=256m", "tmpfs", disk.path).ok()
         if kind == "embedded":
             home = {"BORROWSER_HOME": str(disk.path / "home")}
             return stack.enter_context(CrashingEmbedded(disk.enter, **SETTINGS, **home)), disk
@@ -108,6 +111,17 @@ def full(disk: PrivateDisk) -> Iterator[None]:
         yield
     finally:
         run(*disk.enter, "rm", filler).ok()
+
+
+def restart_with_no_room(server: Crashing, disk: PrivateDisk, point: str) -> None:
+    """It may start or refuse to. Either way it is killed again, with the disk still full."""
+    with full(disk):
+        host = server.launch_host(point)
+        try:
+            host.ready()
+        except AssertionError:
+            assert host.wait().reason == "DISK_FULL"
+        host.kill()
 
 
 def profile_of(ballast: bytes) -> bytes:
@@ -160,7 +174,9 @@ def let_an_hour_pass(server: Crashing) -> None:
 
 def assert_nothing_is_left(server: Crashing, session: Session, secret: str) -> None:
     assert server.borrow_folders() == {}
-    assert files_holding(server.runtime_dir, secret) == []
+    assert server.files_holding(secret) == []
+    with Descendants(server.harness.pid) as sandboxes:
+        assert sandboxes.all_exit()
     assert session.show()["holder"] is None
     with server.api() as api:
         at_once = v1.HoldLockRequest(acquire=v1.AcquireLock(name=session.name))
@@ -173,11 +189,15 @@ def assert_nothing_is_left(server: Crashing, session: Session, secret: str) -> N
 def change(url: str, site: Site, secret: str, ballast_bytes: int = BALLAST_BYTES) -> None:
     with attach_page(url) as page:
         page.goto(site.url("/set", cookie=f"new={secret}"))
+        # Chromium writes no cookie in the clear, and this at once.
+        page.evaluate(WRITE_FILE, secret)
         store_ballast(page, ballast_bytes)
 
 
 @pytest.mark.parametrize("point", WRITING_BACK)
-def test_a_write_back(server: Crashing, site: Site, point: str) -> None:
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_write_back(disks, site: Site, kind: str, point: str) -> None:
+    server, disk = disks(kind)
     session, secret = Session.signed_in(server.remote, site), secrets.token_hex(12)
     before = content(server, session)
     # A fleet's harness outlives its vault, and tries again.
@@ -188,10 +208,13 @@ def test_a_write_back(server: Crashing, site: Site, point: str) -> None:
         with server.crashing_at(point):
             loan = stack.enter_context(session.borrow("--persist"))
             change(loan.url, site, secret)
+            assert server.files_holding(secret)
             sandbox = stack.enter_context(Descendants(server.harness.pid))
             assert any("chrom" in line for line in sandbox.command_lines)
             loan.process.close_stdin("0\n")
         let_an_hour_pass(server)
+        if not is_retried:  # A write-back that meets a full disk fails, as the last test shows.
+            restart_with_no_room(server, disk, point)
         server.replace_host(point)
         result = loan.wait()
         assert sandbox.all_exit()
@@ -210,7 +233,9 @@ def test_a_write_back(server: Crashing, site: Site, point: str) -> None:
 
 
 @pytest.mark.parametrize(("parking", "approval"), PARKING, ids=["before", "after"])
-def test_parking(server: Crashing, site: Site, parking: str, approval: str) -> None:
+@pytest.mark.parametrize("kind", KINDS)
+def test_parking(disks, site: Site, kind: str, parking: str, approval: str) -> None:
+    server, disk = disks(kind)
     session, secret = Session.create(server.remote, *site.policy), secrets.token_hex(12)
     session.load(storage_state(account=secret))
     spec = v1.RunSpec(browser_session=session.name, persist_session=True)
@@ -219,6 +244,7 @@ def test_parking(server: Crashing, site: Site, parking: str, approval: str) -> N
     with server.crashing_at(parking), server.api() as api:
         started = api.call(v1.StartRunResponse, v1.StartRunRequest(spec=spec, last=True))
     parked = Run(server.remote, started.run.id)
+    restart_with_no_room(server, disk, parking)
 
     with server.crashing_at(approval):
         parked.wait_until_parked()
@@ -226,6 +252,7 @@ def test_parking(server: Crashing, site: Site, parking: str, approval: str) -> N
         assert_nothing_is_left(server, session, secret)
         session.load(storage_state(account="fresh"))
         assert parked.command("approve").reason == "UNAVAILABLE"
+    restart_with_no_room(server, disk, approval)
     server.replace_host(approval)
 
     assert parked.command("approve").reason == (None if "before" in approval else "RUN_NOT_PARKED")
@@ -237,25 +264,46 @@ def test_parking(server: Crashing, site: Site, parking: str, approval: str) -> N
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_import(disks, site: Site, kind: str, point: str) -> None:
     server, disk = disks(kind)
-    session, ballast = Session.signed_in(server.remote, site), os.urandom(BALLAST_BYTES)
+    session, secret = Session.signed_in(server.remote, site), secrets.token_hex(12)
+    ballast = secret.encode() + os.urandom(BALLAST_BYTES)
     contents = {OLD: content(server, session), NEW: ballast}
 
     with server.crashing_at(point):
         assert upload(server, session, ballast) == "UNAVAILABLE"
     let_an_hour_pass(server)
 
+    restart_with_no_room(server, disk, point)
     with disk.nearly_full():
         server.replace_host(point)
         assert_whole_at(server, session, *range(STORING[point], 0, -1))
         assert content(server, session) == contents[STORING[point]]
         assert_no_chunk_leaks(server)
+        assert_nothing_is_left(server, session, secret)
     assert upload(server, session, ballast) == NEW
     assert_whole_at(server, session, NEW, OLD)
 
 
+@pytest.mark.parametrize("point", STORING)
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_import_that_makes_its_session(disks, kind: str, point: str) -> None:
+    (server, _), ballast = disks(kind), os.urandom(BALLAST_BYTES)
+    session = Session(server.remote)
+
+    with server.crashing_at(point):
+        assert upload(server, session, ballast) == "UNAVAILABLE"
+    let_an_hour_pass(server)
+    server.replace_host(point)
+
+    assert session.run("show").reason == (None if STORING[point] == NEW else "SESSION_NOT_FOUND")
+    assert upload(server, session, ballast) == 1
+    assert content(server, session) == ballast
+    assert_no_chunk_leaks(server)
+
+
 def with_history(server: Crashing, site: Site) -> tuple[Session, bytes]:
     """Version 4 shares its chunks with version 2, and none with the others."""
-    session, shared = Session.signed_in(server.remote, site), os.urandom(300_000)
+    session = Session.signed_in(server.remote, site)
+    shared = secrets.token_hex(12).encode() + os.urandom(300_000)
     assert [upload(server, session, each) for each in (shared, os.urandom(300_000))] == [2, 3]
     session.run("rollback", "2").ok()
     return session, shared
@@ -281,9 +329,11 @@ def test_pruning(disks, site: Site, kind: str, point: str) -> None:
     with server.crashing_at(point):
         session.run("set", "--keep", "1")  # The crash may overtake its answer.
 
+    restart_with_no_room(server, disk, point)
     with disk.nearly_full():
         server.replace_host(point)
         assert_pruned(server, session, shared)
+    assert_nothing_is_left(server, session, shared[:24].decode())
 
 
 def keys(server: Crashing) -> tuple[str, set[str]]:
@@ -294,7 +344,7 @@ def keys(server: Crashing) -> tuple[str, set[str]]:
 
 
 def assert_a_rotation_finishes(server: Crashing, session: Session, old: str) -> None:
-    if keys(server)[1] == {old}:
+    if old in keys(server)[1]:
         server.remote.ok("key", "rotate")
     primary, in_use = keys(server)
     assert in_use == {primary} != {old}
@@ -310,18 +360,41 @@ def assert_a_rotation_finishes(server: Crashing, session: Session, old: str) -> 
 def test_a_rotation(disks, site: Site, kind: str, point: str) -> None:
     server, disk = disks(kind)
     session, (old, _) = Session.signed_in(server.remote, site), keys(server)
+    with server.api() as api:
+        for _ in range(int(server.sql("SELECT COUNT(*) FROM sessions")), ROTATION_BATCH + 1):
+            api.call(v1.CreateSessionResponse, v1.CreateSessionRequest(name=unique_name("more")))
 
     with server.crashing_at(point):
         server.prepare_key_rotation()
         assert server.remote.run("key", "rotate").reason == "UNAVAILABLE"
 
+    restart_with_no_room(server, disk, point)
     with disk.nearly_full():
         server.replace_host(point)
         primary, in_use = keys(server)
-        assert (primary != old, old not in in_use) == ROTATING[point]
-        assert len(in_use) == 1
+        assert (primary != old, in_use != {old}) == ROTATING[point]
+        assert old in in_use, "the rotation is half done at most"
         assert_whole_at(server, session, OLD)
         assert_a_rotation_finishes(server, session, old)
+    (account,) = v1.Overlay.FromString(content(server, session)).cookies
+    assert_nothing_is_left(server, session, account.value)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_retiring_a_key(disks, site: Site, kind: str) -> None:
+    server, disk = disks(kind)
+    session, (old, _) = Session.signed_in(server.remote, site), keys(server)
+    server.prepare_key_rotation()
+    server.remote.ok("key", "rotate")
+
+    with server.crashing_at(RETIRING):
+        assert server.remote.run("key", "retire", old).reason == "UNAVAILABLE"
+    restart_with_no_room(server, disk, RETIRING)
+    server.replace_host(RETIRING)
+
+    assert_a_rotation_finishes(server, session, old)
+    if kind == "embedded":  # A fleet's ring is its operator's to edit.
+        assert len(run(*disk.enter, "cat", server.key_file).ok().stdout.split()) == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)

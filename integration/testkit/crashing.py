@@ -6,11 +6,12 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
 from testkit.api import Api
-from testkit.cli import Cli
+from testkit.cli import Cli, binary
 from testkit.deployment import Deployment, Embedded, Fleet
 from testkit.process import Arg, Process, run
 from testkit.relay import Relay
@@ -27,6 +28,7 @@ class Crashing(Deployment):
     remote: Cli
 
     def __enter__(self) -> Self:
+        self._env["TMPDIR"] = str(self._folder)
         super().__enter__()
         relay = self._cleanup.enter_context(Relay(lambda: _ports(self.harness, self.url)))
         address = f"http://127.0.0.1:{relay.port}"
@@ -43,9 +45,19 @@ class Crashing(Deployment):
         yield
         assert doomed.wait().status == -signal.SIGKILL
 
+    def files_holding(self, secret: str) -> list[str]:
+        """Among all that the servers can write to, but for PostgreSQL's."""
+        folders = [self._folder, Path(self._env["BORROWSER_HOME"])]
+        grep: list[Arg] = ["grep", "--recursive", "--files-with-matches", "--no-messages"]
+        return run(*self._wrapper, *grep, secret, *folders).stdout.splitlines()
+
     @abstractmethod
     def replace_host(self, point: str, armed: bool = False) -> Process:
         """Kills the process that has this point, if it lives, and starts another."""
+
+    @abstractmethod
+    def launch_host(self, point: str) -> Process:
+        """Starts one that has this point, which no client will find."""
 
 
 def _ports(server: Process, url: str) -> list[int]:
@@ -61,6 +73,9 @@ class CrashingEmbedded(Crashing, Embedded):
     def replace_host(self, point: str, armed: bool = False) -> Process:
         self.revive(point if armed else None)
         return self.harness
+
+    def launch_host(self, point: str) -> Process:
+        return self._launch([binary("borrowser"), "serve"], self._env)
 
     def sql(self, statement: str) -> str:
         """Under the wrapper, which may be the only way to the database's disk."""
@@ -92,3 +107,6 @@ class CrashingFleet(Crashing, Fleet):
         else:
             self.vault, self.vault_url = host, url
         return host
+
+    def launch_host(self, point: str) -> Process:
+        return self._launch(*self._launches[point.startswith(_IN_THE_HARNESS)])

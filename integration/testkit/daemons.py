@@ -102,7 +102,7 @@ class Postgres(Daemon):
 
     def __init__(self, folder: Path, data: Path | None = None, wrapper: Sequence[Arg] = ()) -> None:
         super().__init__(folder / "postgres.log")
-        self._data = data or folder / "postgres"
+        self._data, self._is_on_a_small_disk = data or folder / "postgres", data is not None
         self._password = os.urandom(16).hex()
         # PostgreSQL refuses to run as root, which it is not in a user namespace of its own.
         self._as_user: list[Arg] = [*wrapper, "unshare", "--map-user=1", "--map-group=1"]
@@ -124,6 +124,8 @@ class Postgres(Daemon):
         flags = ["-h", "127.0.0.1", "-p", str(port), "-k", "", "-N", "200", "-c", "fsync=on"]
         # The default way syncs each file in turn after a crash, which takes many seconds.
         flags += ["-c", "recovery_init_sync_method=syncfs"]
+        # A checkpoint that met a full disk would stop the server.
+        flags += ["-c", "checkpoint_timeout=1d"] if self._is_on_a_small_disk else []
         self._spawn([*self._as_user, _postgres_program("postgres"), "-D", self._data, *flags])
         probe = [_postgres_program("pg_isready"), "--host=127.0.0.1", f"--port={port}"]
         until(lambda: run(*probe).status == 0, f"PostgreSQL is up; see {self.log}")

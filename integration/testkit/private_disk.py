@@ -27,8 +27,10 @@ class PrivateDisk:
         """Leaves 1 MiB free for the length of the block."""
         filler = self.path / "filler"
         run(*self.enter, "sh", "-c", _FILL, filler).ok()
-        yield
-        run(*self.enter, "rm", filler).ok()
+        try:
+            yield
+        finally:
+            run(*self.enter, "rm", filler).ok()
 
 
 @contextmanager

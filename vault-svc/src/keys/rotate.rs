@@ -144,8 +144,11 @@ impl Vault {
             deleted => deleted?,
         };
         Event::new(caller, "key.retire").detail(&id).record(&mut *tx).await?;
-        tx.commit().await?;
+        // The file first: a key that SQL still lists can be retired again, and one that only the
+        // file has would stay there.
         self.ring.source.edit(|keys| keys.retain(|key| key.id != id))?;
+        failpoint::reached("retire.before_commit");
+        tx.commit().await?;
         self.ring.reload().map(drop)
     }
 }
