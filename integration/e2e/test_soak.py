@@ -48,6 +48,7 @@ def test_a_short_soak(soaks) -> None:
 FIRST = Write("import", 0, 1, Fate.DONE, base=0, version=1, mark="a")
 SECOND = Write("commit", 2, 3, Fate.DONE, base=1, version=2, mark="b", generation=1)
 IN_DOUBT = replace(SECOND, fate=Fate.UNKNOWN, version=None)
+BORROWED = Write("borrow", 2, 9, Fate.DONE, base=1, version=2, mark="b", locked_by=3)
 ROLLBACK = Write("rollback", 4, 5, Fate.DONE, base=2, version=3, copy_of=1)
 
 
@@ -77,6 +78,14 @@ HISTORIES = {
     "a write in doubt lands after its fence": (
         "fenced commit",
         History([IN_DOUBT], [get(9, 2)], grants=[Grant(4, 5, 2, version=1)]),
+    ),
+    "a borrow stores before its rival is granted": (
+        None,
+        History([BORROWED], grants=[Grant(1.5, 3, 1, version=1), Grant(4, 10, 3, version=2)]),
+    ),
+    "a borrow stores after its fence": (
+        "fenced commit",
+        History([BORROWED], grants=[Grant(4, 5, 2, version=1)]),
     ),
     "a released lock commits": ("fenced commit", History([SECOND], releases=[(1, 1.5)])),
     "a generation repeats": ("generation", History(grants=[Grant(2, 3, 1, 1), Grant(4, 5, 1, 1)])),

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from dataclasses import replace
 from math import inf
 
 import grpc
@@ -65,9 +66,9 @@ class Borrower(VaultClient):
         event = stream.wait_for("ready", "ended")
         if event.HasField("ended"):
             return event.ended
-        lent, ended = event.ready.borrow, None
+        lent, ready, ended = event.ready.borrow, time.monotonic(), None
         history = self.journal.histories[lent.session]
-        history.reads.append(Read("borrow", start, time.monotonic(), lent.version, stale=False))
+        history.reads.append(Read("borrow", start, ready, lent.version, stale=False))
 
         mark, sure = self.unique(), False
         with (
@@ -88,7 +89,8 @@ class Borrower(VaultClient):
             end = time.monotonic() if ended else inf
             self.journal.lent[lent.id] = ended
             if lent.persist:
-                history.writes.append(write_back(start, end, ended or lent, mark, sure))
+                write = write_back(start, end, ended or lent, mark, sure)
+                history.writes.append(replace(write, locked_by=ready))
             if verdict == v1.VERDICT_SIGNED_OUT:
                 reported = ended is not None and ended.outcome == v1.BORROW_OUTCOME_SIGNED_OUT
                 history.reports.append(Report(finished, lent.version, end if reported else inf))

@@ -7,9 +7,9 @@ history is thus linearizable exactly when no call saw an earlier state than one 
 before it began, and each state has a cause that began in time.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import inf
@@ -115,24 +115,34 @@ def _older(one: Grant, other: Grant) -> Grant:
     return one if one.version < other.version else other
 
 
+class _LaterGrants:
+    """Of the grants that come after a place in some order, the one that saw the oldest version."""
+
+    def __init__(self, grants: list[Grant], place: Callable[[Grant], float]) -> None:
+        grants = sorted(grants, key=place)
+        self._places = [place(grant) for grant in grants]
+        self._oldest = list(accumulate(reversed(grants), _older))[::-1]
+
+    def after(self, place: float) -> list[Grant]:
+        later = bisect_right(self._places, place)
+        return self._oldest[later : later + 1]
+
+
 class _Fences:
     def __init__(self, history: History) -> None:
-        grants = sorted(history.grants, key=lambda grant: grant.generation)
-        self._generations = [grant.generation for grant in grants]
-        # From each generation on, the grant that saw the oldest version.
-        self._oldest = list(accumulate(reversed(grants), _older))[::-1]
+        self._by_generation = _LaterGrants(history.grants, lambda grant: grant.generation)
+        self._by_start = _LaterGrants(history.grants, lambda grant: grant.start)
         self._released = dict(history.releases)
 
     def against(self, write: Write, version: int) -> str | None:
         """Why this write cannot have made this version, if its lock had ended by then."""
         if write.generation is None:
-            return None
-        if self._released.get(write.generation, inf) < write.start:
+            later = self._by_start.after(write.locked_by)
+        elif self._released.get(write.generation, inf) < write.start:
             return "its release"
-        later = bisect_left(self._generations, write.generation + 1)
-        if later < len(self._oldest) and self._oldest[later].version < version:
-            return str(self._oldest[later])
-        return None
+        else:
+            later = self._by_generation.after(write.generation)
+        return next((str(grant) for grant in later if grant.version < version), None)
 
 
 def _versions_have_writers(history: History, deadlines: _Deadlines) -> Iterator[Violation]:

@@ -28,6 +28,8 @@ class Write:
     mark: str | None = None
     copy_of: int | None = None
     generation: int | None = None
+    locked_by: float = inf
+    """A harness tells no generation, but it had its lock by the time that it lent the browser."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ Page = TypeVar("Page", v1.ListBorrowsResponse, v1.ListRunsResponse, v1.ListVersi
 
 class Inspector(VaultClient):
     def inspect_borrows(self) -> None:
+        for api in self.cluster.harness_apis:
+            self.insist("list", v1.ListBorrowsResponse, v1.ListBorrowsRequest(), [api])
         self._expect(lambda: all(b.outcome for b in self._borrows()), "every borrow has ended")
         self._expect(lambda: not self.cluster.plaintext_folders(), "no plaintext is left")
         records = {record.id: record for record in self._borrows()}
@@ -51,8 +53,10 @@ class Inspector(VaultClient):
                 self.journal.violation("run", f"{run.id}: {fault}")
 
     def inspect_session(self, name: str) -> None:
-        """Its lock can be had, and exactly its newest versions are kept, and each one opens."""
-        self._expect(partial(self._take_a_turn, name), f"the lock on {name} is free")
+        """Every replica grants its lock, just its newest versions are kept, and each one opens."""
+        for number, api in enumerate([*self.cluster.vault_apis, *self.cluster.harness_apis]):
+            turn = partial(self.take_a_turn, name, [api])
+            self._expect(turn, f"replica {number} grants the lock on {name}")
         (listed,) = self._pages(v1.ListVersionsResponse, v1.ListVersionsRequest(name=name))
         kept, active = [version.number for version in listed.versions], listed.active_version
         if kept != list(range(active, 0, -1))[:KEEP]:
@@ -61,10 +65,6 @@ class Inspector(VaultClient):
             request = v1.DownloadVersionRequest(name=name, version=number)
             opened = self.insist("open a kept version", v1.DownloadVersionResponse, request)
             self.journal.histories[name].contents.append(content.read(opened))
-
-    def _take_a_turn(self, name: str) -> bool:
-        granted = self.acquire(name)
-        return granted is not None and self.release(name, granted.lease)
 
     def _borrows(self) -> list[v1.Borrow]:
         pages = self._pages(v1.ListBorrowsResponse, v1.ListBorrowsRequest())

@@ -12,6 +12,7 @@ from soak import content
 from soak.client import Client
 from soak.cluster import LOCK_TTL_SECONDS
 from soak.history import Fate, Grant, Read, Report, Write
+from testkit.api import Api
 
 KEEP = 5
 
@@ -33,13 +34,8 @@ class VaultClient(Client):
         return answer.last.session.active_version
 
     def download(self, name: str) -> None:
-        answer = self.call(
-            "download",
-            v1.DownloadVersionResponse,
-            v1.DownloadVersionRequest(name=name),
-            # If the vault is held up between reading the pointer and pinning what it names.
-            refusals=["VERSION_NOT_FOUND"],
-        )
+        request = v1.DownloadVersionRequest(name=name)
+        answer = self.call("download", v1.DownloadVersionResponse, request)
         if answer.fate is Fate.DONE:
             (version, mark), history = content.read(answer.messages), self.journal.histories[name]
             history.contents.append((version, mark))
@@ -65,6 +61,11 @@ class VaultClient(Client):
             self.call("renew", v1.HoldLockResponse, renewal, refusals=["LOCK_LOST"])
             self._commit("commit", name, granted.lease, granted.session.active_version)
             self.release(name, granted.lease)
+
+    def take_a_turn(self, name: str, on: Sequence[Api] = ()) -> bool:
+        """It stores nothing, so only the fence stands against the holder before it."""
+        granted = self.acquire(name, on)
+        return granted is not None and self.release(name, granted.lease)
 
     def misuse_lock(self, name: str) -> None:
         """Commits that only one of the two checks stands against."""
@@ -106,11 +107,11 @@ class VaultClient(Client):
         closing = v1.CloseBorrowRequest(borrow_id=borrow_id)
         self.insist("close a grant", v1.CloseBorrowResponse, closing, vaults)
 
-    def acquire(self, name: str) -> v1.LockGranted | None:
+    def acquire(self, name: str, on: Sequence[Api] = ()) -> v1.LockGranted | None:
         """Each step of a lock has a stream of its own, since a lock outlives its stream."""
         wait = Duration(seconds=2 * LOCK_TTL_SECONDS + 1)
         request = v1.HoldLockRequest(acquire=v1.AcquireLock(name=name, wait=wait))
-        answer = self.call("acquire", v1.HoldLockResponse, request, refusals=["WRITER_BUSY"])
+        answer = self.call("acquire", v1.HoldLockResponse, request, refusals=["WRITER_BUSY"], on=on)
         if answer.last is None:
             return None
         lease, session = answer.last.granted.lease, answer.last.granted.session

@@ -25,6 +25,7 @@ _QUOTAS: dict[str, dict[tuple[str, ...], float]] = {
         ("commit after release", "lock_lost", "ok"): 1,
     },
     "sleeper": {("commit by a fenced holder", "lock_lost", "ok"): 0.2},
+    "idler": {("acquire", "ok"): 4},
     "reporter": {("report", "ok"): 1},
     "borrower": {("persisting borrow", "stored"): 0.2},
     "runner": {("run", "succeeded"): 0.5},
@@ -84,6 +85,7 @@ def cast(seed: int, cluster: Cluster, journal: Journal) -> Iterator[Actor]:
     yield from of_vault("holder", 3, 0.3, 0.1, VaultClient.hold_lock)
     yield from of_vault("misuser", 1, 1, 0.1, VaultClient.misuse_lock)
     yield from of_vault("sleeper", 1, 10, 0, VaultClient.oversleep)
+    yield from of_vault("idler", 1, 1, 1, VaultClient.take_a_turn)
     yield from of_vault("reporter", 1, 1.5, 0.1, VaultClient.report_sign_out)
     borrower = Borrower("borrower", seed, cluster, journal)
     yield Actor("borrower", borrower, 6, partial(borrower.borrow, CALM))
