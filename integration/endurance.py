@@ -49,7 +49,7 @@ ALLOWANCES = {
     "temporary files": Allowance(0),
     "versions KiB": Allowance(64),
     "pins": Allowance(0),
-    "database KiB": Allowance(4096, per_borrow=2),
+    "database KiB": Allowance(1024, per_borrow=2),
 }
 
 
@@ -99,7 +99,8 @@ def measure(deployment: Deployment, client: Cli, temporary: Path) -> dict[str, f
         until(lambda: api.call(v1.DiagnoseResponse, v1.DiagnoseRequest()).spares, "it is ready")
     until(deployment.has_a_paused_launch, "a launch is paused")
     # Each browser has one folder. What is in a spare's is Chromium's own affair.
-    files = [*deployment.runtime_dir.glob("*"), *deployment.runtime_dir.glob("*/*")]
+    places = ("*", "*/*", "*/waiting/*", "*/paused/*")
+    files = [path for place in places for path in deployment.runtime_dir.glob(place)]
     stored = """SELECT (SELECT COALESCE(SUM(length(sealed)), 0) FROM chunks)
         + (SELECT COALESCE(SUM(length(manifest)), 0) FROM versions)"""
     return {

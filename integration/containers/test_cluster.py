@@ -104,7 +104,10 @@ def test_a_query_in_flight_ends_when_postgres_vanishes(cluster, session):
     cluster.sql("BEGIN; SELECT FROM sessions FOR UPDATE; SELECT pg_sleep(600)", detach=True)
     until(lambda: count("wait_event = 'PgSleep'"), "the row is locked")
     with cluster.at("harness-2").start("set", session.name, "--keep=3") as change:
-        until(lambda: count("wait_event_type = 'Lock'"), "the change waits for the row")
+        until(
+            lambda: count("wait_event_type = 'Lock' AND query LIKE 'UPDATE sessions%'"),
+            "the change waits for the row",
+        )
         with cluster.without_postgres():
             failed = change.wait()
 

@@ -11,9 +11,9 @@ from testkit.site import Site
 
 
 def test_a_short_run_is_flat(deploy: type[Deployment]) -> None:
-    samples = list(endure(deploy, borrows=8, samples=4))
+    samples = list(endure(deploy, borrows=16, samples=4))
 
-    assert [sample.borrows for sample in samples] == [2, 4, 6, 8]
+    assert [sample.borrows for sample in samples] == [4, 8, 12, 16]
     assert leaks(samples) == [], "\n".join(map(str, samples))
 
 

@@ -366,7 +366,11 @@ def test_commands_for_a_browser_that_reads_none_are_held_back(
         with Descendants(server.harness.pid) as browser:
             browser.kill(signal.SIGSTOP)
             try:
-                while unsent and select.select([], [client.socket], [], 2)[1]:
+                # Two must be taken. After that, a pause means that the rest are held back.
+                while unsent:
+                    patience = SECONDS if len(unsent) > 14 * len(frame) else 2
+                    if not select.select([], [client.socket], [], patience)[1]:
+                        break
                     unsent = unsent[client.socket.send(unsent, socket.MSG_DONTWAIT) :]
             finally:
                 browser.kill(signal.SIGCONT)

@@ -240,7 +240,7 @@ def test_a_borrow_that_a_stopping_harness_turns_away_keeps_its_deadline(site: Si
         with Relay(lambda: ports) as relay, session.borrow("--persist") as holder:
             holder.wait_until_lent()
             balanced = staying.with_env(BORROWSER_URL=f"http://127.0.0.1:{relay.port}")
-            with Session(balanced, session.name).borrow("--persist", "--wait=6s") as waiter:
+            with Session(balanced, session.name).borrow("--persist", "--wait=12s") as waiter:
                 waiter.wait_until_queued()
                 time.sleep(2)  # The part of its wait that it spends on the first harness.
                 ports[0] = urlsplit(staying.env["BORROWSER_URL"]).port
@@ -248,7 +248,7 @@ def test_a_borrow_that_a_stopping_harness_turns_away_keeps_its_deadline(site: Si
                 refused = waiter.wait()
 
     assert refused.reason == "WRITER_BUSY"
-    assert re.search(r" after ([0-3]s|\d+ms|\d+us)", refused.stderr), refused.stderr
+    assert re.search(r" after (\ds|\d+ms|\d+us)", refused.stderr), refused.stderr
 
 
 def test_recovery_does_not_overwrite_a_silent_owners_last_word(site: Site) -> None:

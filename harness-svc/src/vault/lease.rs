@@ -94,3 +94,25 @@ async fn renew(
         beat();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use borrowser_shared::{clock, grpc::Link, secret::Secret};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_holder_that_gets_no_answer_gives_up_before_its_lock_expires() {
+        let silent = axum::Router::new().fallback(std::future::pending::<()>);
+        let vault =
+            VaultClient::new(|| Ok(Link::in_process(silent.clone())), &Secret::generate(""));
+        let (ttl, granted) = (Duration::from_secs(15), Instant::now());
+        let lease = Lease {
+            ttl: clock::to_proto(ttl),
+            renew_interval: clock::to_proto(ttl / 5),
+            ..Lease::default()
+        };
+        LeaseKeeper::start(&vault.unwrap(), lease).lapsed().await;
+        assert!((ttl / 2..ttl * 4 / 5).contains(&granted.elapsed()));
+    }
+}
