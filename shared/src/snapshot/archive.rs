@@ -162,7 +162,7 @@ pub fn write<W: Write>(files: &[TreeFile], sink: W) -> Result<W> {
         header.set_mtime(file.header.modified_ms.unsigned_abs() / 1000);
         let mut content = file.open()?.take(file.header.size);
         archive.append_data(&mut header, &file.header.path, &mut content)?;
-        // The tar writer would fill the gap with zeros.
+        // The tar writer does not notice, and pads what it got with zeros.
         if content.limit() > 0 {
             let path = &file.header.path;
             fail!(
