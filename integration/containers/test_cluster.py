@@ -104,10 +104,8 @@ def test_a_query_in_flight_ends_when_postgres_vanishes(cluster, session):
     cluster.sql("BEGIN; SELECT FROM sessions FOR UPDATE; SELECT pg_sleep(600)", detach=True)
     until(lambda: count("wait_event = 'PgSleep'"), "the row is locked")
     with cluster.at("harness-2").start("set", session.name, "--keep=3") as change:
-        until(
-            lambda: count("wait_event_type = 'Lock' AND query LIKE 'UPDATE sessions%'"),
-            "the change waits for the row",
-        )
+        held_up = "wait_event_type = 'Lock' AND query LIKE 'UPDATE sessions%'"
+        until(lambda: count(held_up), "the change waits for the row")
         with cluster.without_postgres():
             failed = change.wait()
 

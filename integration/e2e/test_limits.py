@@ -487,8 +487,8 @@ def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -
         flooder = deployment.new_tenant()
         bystander = Session.signed_in(deployment.new_tenant(), site)
         stall, calls = flood.enter_context(stalling()), []
-        for name in "abc":
-            token = flooder.ok("token", "create", name, "--role=operator").strip()
+        tokens = [flooder.ok("token", "create", name, "--role=operator").strip() for name in "abc"]
+        for token in tokens:
             api = flood.enter_context(Api.like(flooder.with_env(BORROWSER_TOKEN=token)))
             # One that the harness serves and one that it passes on, each with no first message.
             for kind in (v1.BorrowResponse, v1.GetSessionResponse):
