@@ -75,8 +75,17 @@ impl Db {
                 .await
                 .map_err(unusable)
         };
+        // A pool would hide the cause, and try again until its timeout.
+        let mut first = None;
+        if sqlite {
+            let connection = first.insert(AnyConnection::connect(url).await.map_err(unusable)?);
+            prepare(connection, port).await.map_err(unusable)?;
+        }
         let writers = pool(if sqlite { 1 } else { 16 }).await?;
         let readers = if sqlite { pool(4).await? } else { writers.clone() };
+        if let Some(first) = first {
+            first.close().await?;
+        }
         Ok(Self { readers, writers, sqlite })
     }
 
@@ -182,6 +191,7 @@ impl From<sqlx::Error> for Error {
     fn from(cause: sqlx::Error) -> Self {
         const SQLITE_BUSY: &str = "5";
         const SQLITE_FULL: &str = "13";
+        const SQLITE_LOG_INDEX_CANNOT_GROW: u16 = 4874;
         const SQLITE_CORRUPT: &str = "11";
         const POSTGRES_DISK_FULL: &str = "53100";
         /// Lost connection, no longer the primary, idle too long, prepared statement gone, rolled
@@ -194,6 +204,7 @@ impl From<sqlx::Error> for Error {
         let code = cause.as_database_error().and_then(|error| error.code()).unwrap_or_default();
         // PostgreSQL's codes have five characters. SQLite's are shorter, with the kind in the low byte.
         let code = match code.parse::<u16>() {
+            Ok(SQLITE_LOG_INDEX_CANNOT_GROW) => SQLITE_FULL.into(),
             Ok(extended) if code.len() < 5 => (extended & 0xff).to_string().into(),
             _ => code,
         };
