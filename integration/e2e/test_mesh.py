@@ -356,7 +356,7 @@ def test_overload_is_shed_but_a_write_back_is_not(site):
     with Mesh(replicas=1, BORROWSER_MAX_CALLS="4") as mesh:
         session, admins = Session.signed_in(mesh.cli, site), [new_tenant(mesh) for _ in range(2)]
         for admin in admins:
-            admin.ok("create", "stuck")
+            admin.ok("create", "stuck", *site.policy)
         lock = "SELECT FROM sessions WHERE name = 'stuck' FOR UPDATE"
         update = v1.UpdateSessionRequest(name="stuck", policy=v1.PolicyChange(keep=5))
         blocked = (
