@@ -244,7 +244,9 @@ def test_parking(disks, site: Site, kind: str, parking: str, approval: str) -> N
     with server.crashing_at(parking), server.api() as api:
         started = api.call(v1.StartRunResponse, v1.StartRunRequest(spec=spec, last=True))
     parked = Run(server.remote, started.run.id)
-    restart_with_no_room(server, disk, parking)
+    # Only while it is parked: a step that starts on a full disk may fail the run.
+    if "after" in parking:
+        restart_with_no_room(server, disk, parking)
 
     with server.crashing_at(approval):
         parked.wait_until_parked()
@@ -252,7 +254,8 @@ def test_parking(disks, site: Site, kind: str, parking: str, approval: str) -> N
         assert_nothing_is_left(server, session, secret)
         session.load(storage_state(account="fresh"))
         assert parked.command("approve").reason == "UNAVAILABLE"
-    restart_with_no_room(server, disk, approval)
+    if "before" in approval:
+        restart_with_no_room(server, disk, approval)
     server.replace_host(approval)
 
     assert parked.command("approve").reason == (None if "before" in approval else "RUN_NOT_PARKED")

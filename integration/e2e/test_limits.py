@@ -486,14 +486,13 @@ def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -
     with deploy(BORROWSER_MAX_CALLS="64", **SETTINGS) as deployment, ExitStack() as flood:
         flooder = deployment.new_tenant()
         bystander = Session.signed_in(deployment.new_tenant(), site)
-        stall, calls = flood.enter_context(stalling()), []
         tokens = [flooder.ok("token", "create", name, "--role=operator").strip() for name in "abc"]
-        for token in tokens:
-            api = flood.enter_context(Api.like(flooder.with_env(BORROWSER_TOKEN=token)))
-            # One that the harness serves and one that it passes on, each with no first message.
-            for kind in (v1.BorrowResponse, v1.GetSessionResponse):
-                calls += [api.stream(kind, stall()) for _ in range(32)]
-        until(lambda: sum(not call.done() for call in calls) <= 2 * 48, "the rest are shed")
+        apis = [flood.enter_context(Api.like(flooder.with_env(BORROWSER_TOKEN=t))) for t in tokens]
+        stall, calls = flood.enter_context(stalling()), []
+        # One that the harness serves and one that it passes on, each with no first message.
+        for kind in (v1.BorrowResponse, v1.GetSessionResponse):
+            calls += [api.stream(kind, stall()) for api in apis * 32]
+            until(lambda: sum(not call.done() for call in calls[-96:]) <= 48, "the rest are shed")
 
         assert_is_served(bystander, site)
 

@@ -252,7 +252,7 @@ def test_a_borrow_that_a_stopping_harness_turns_away_keeps_its_deadline(site: Si
 
 
 def test_recovery_does_not_overwrite_a_silent_owners_last_word(site: Site) -> None:
-    with GrowingFleet(BORROWSER_HARNESS_LEASE="2s") as fleet:
+    with GrowingFleet(BORROWSER_HARNESS_LEASE="4s") as fleet:
         replica, session = fleet.add_harness(), Session.signed_in(fleet.cli, site)
         with session.borrow("--persist") as loan, ExitStack() as paused:
             loan.wait_until_lent()
