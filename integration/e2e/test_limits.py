@@ -491,7 +491,7 @@ def test_a_tenant_cannot_take_every_call(deploy: type[Deployment], site: Site) -
         stall, calls = flood.enter_context(stalling()), []
         # One that the harness serves and one that it passes on, each with no first message.
         for kind in (v1.BorrowResponse, v1.GetSessionResponse):
-            calls += [api.stream(kind, stall()) for api in apis * 32]
+            calls.extend(api.stream(kind, stall()) for api in apis * 32)
             until(lambda: sum(not call.done() for call in calls[-96:]) <= 48, "the rest are shed")
 
         assert_is_served(bystander, site)
