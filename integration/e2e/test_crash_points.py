@@ -232,6 +232,22 @@ def test_a_write_back(disks, site: Site, kind: str, point: str) -> None:
     assert_no_chunk_leaks(server)
 
 
+def test_a_recovery_that_fails_does_not_forget_what_was_stored(site: Site) -> None:
+    point = "write_back.after_commit"
+    with CrashingFleet(**SETTINGS) as server, ExitStack() as stack:
+        session = Session.signed_in(server.remote, site)
+        with server.crashing_at(point):
+            loan = stack.enter_context(session.borrow("--persist"))
+            loan.process.close_stdin("0\n")
+        loan.kill()
+        server.sql("ALTER TABLE borrows ADD CONSTRAINT no_writes CHECK (false) NOT VALID")
+        server.replace_host(point).stderr.wait_for("recovery failed")
+        server.sql("ALTER TABLE borrows DROP CONSTRAINT no_writes")
+
+        until(lambda: session.last_borrow()["state"] == "ended", "recovery has tried again")
+        assert session.last_borrow()["outcome"] == "stored"
+
+
 @pytest.mark.parametrize(("parking", "approval"), PARKING, ids=["before", "after"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_parking(disks, site: Site, kind: str, parking: str, approval: str) -> None:

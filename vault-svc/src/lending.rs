@@ -219,18 +219,24 @@ impl Vault {
     }
 
     pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<CloseBorrowResponse> {
+        let Some(closed) = self.unlock_borrow(id).await? else { return Ok(Default::default()) };
+        self.unpin(id).await?;
+        Ok(closed)
+    }
+
+    /// `None` if the borrow is closed.
+    pub(crate) async fn unlock_borrow(&self, id: &BorrowId) -> Result<Option<CloseBorrowResponse>> {
         let pin: Option<(SessionId, Option<String>, Version, Version)> = sqlx::query_as(
             "SELECT session_id, holder_digest, stored_version, version FROM pins WHERE id = $1",
         )
         .bind(id)
         .fetch_optional(self.db.read())
         .await?;
-        let Some((session, holder, stored, pinned)) = pin else { return Ok(Default::default()) };
+        let Some((session, holder, stored, pinned)) = pin else { return Ok(None) };
         if let Some(holder) = holder {
             self.release(&session, &holder).await?;
         }
-        self.unpin(id).await?;
-        Ok(CloseBorrowResponse { stored_version: stored.get(), set_aside: stored > pinned })
+        Ok(Some(CloseBorrowResponse { stored_version: stored.get(), set_aside: stored > pinned }))
     }
 }
 

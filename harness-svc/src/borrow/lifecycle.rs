@@ -85,7 +85,12 @@ impl Harness {
         borrow.end_time = Some(clock::timestamp(clock::now()));
         tracing::info!(borrow = %live.id, session = borrow.session, outcome = outcome.as_str_name(), "borrow ended");
         let is_saved = retry(PATIENCE, || self.save_record(&borrow)).await.is_ok();
-        let is_given_back = retry(PATIENCE, || self.vault.close_borrow(&live.id)).await.is_ok();
+        let is_given_back = if is_saved {
+            retry(PATIENCE, || self.vault.close_borrow(&live.id)).await.is_ok()
+        } else {
+            drop(retry(PATIENCE, || self.vault.unlock_borrow(&live.id)).await);
+            false
+        };
         let (harness, id, ended) = (self.clone(), live.id.clone(), borrow.clone());
         // The client need not wait for this. If the harness dies first, recovery does it.
         self.tasks.spawn(async move {

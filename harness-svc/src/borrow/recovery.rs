@@ -143,17 +143,20 @@ impl Harness {
             // A harness that is only silent may still commit, so its lock is left to expire.
             let known_dead = row.try_get::<i64, _>("seen_at")? == 0;
             let has_ended = borrow.state() == BorrowState::Ended;
-            let closed = if known_dead || has_ended {
-                self.vault.close_borrow(&id).await?
-            } else {
-                Default::default()
-            };
             if !has_ended {
-                end_orphan(&mut borrow, closed);
+                let stored = if known_dead {
+                    self.vault.unlock_borrow(&id).await?
+                } else {
+                    Default::default()
+                };
+                end_orphan(&mut borrow, stored);
                 // A silent owner may have come back and said how it really ended.
                 if !self.replace_record(&borrow, Some(row.try_get("record")?)).await? {
                     continue;
                 }
+            }
+            if known_dead || has_ended {
+                self.vault.close_borrow(&id).await?;
             }
             self.close_record(&id).await?;
         }

@@ -87,10 +87,16 @@ impl VaultClient {
         .await
     }
 
-    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<CloseBorrowResponse> {
-        let closed =
-            self.lending().close_borrow(CloseBorrowRequest { borrow_id: id.to_string() }).await?;
-        Ok(closed.into_inner())
+    /// The vault then forgets what the borrow stored, so its record must say that first.
+    pub(crate) async fn close_borrow(&self, id: &BorrowId) -> Result<()> {
+        let request = CloseBorrowRequest { borrow_id: id.to_string(), lock_only: false };
+        Ok(self.lending().close_borrow(request).await.map(drop)?)
+    }
+
+    /// Says what the borrow stored, as often as it is asked.
+    pub(crate) async fn unlock_borrow(&self, id: &BorrowId) -> Result<CloseBorrowResponse> {
+        let request = CloseBorrowRequest { borrow_id: id.to_string(), lock_only: true };
+        Ok(self.lending().close_borrow(request).await?.into_inner())
     }
 
     /// Closes a borrow that has ended. If the vault stays away, its lock and pin expire.

@@ -53,9 +53,11 @@ impl LendingService for Api {
         &self,
         request: Request<CloseBorrowRequest>,
     ) -> Reply<CloseBorrowResponse> {
-        Ok(Response::new(
-            self.0.close_borrow(&BorrowId::parse(&request.get_ref().borrow_id)?).await?,
-        ))
+        let id = BorrowId::parse(&request.get_ref().borrow_id)?;
+        Ok(Response::new(match request.get_ref().lock_only {
+            true => self.0.unlock_borrow(&id).await?.unwrap_or_default(),
+            false => self.0.close_borrow(&id).await?,
+        }))
     }
 
     async fn inspect_session(

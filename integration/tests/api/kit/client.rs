@@ -223,7 +223,7 @@ impl Client {
 
     pub async fn close_borrow(&self, borrow_id: String) -> u64 {
         self.lending()
-            .close_borrow(CloseBorrowRequest { borrow_id })
+            .close_borrow(CloseBorrowRequest { borrow_id, lock_only: false })
             .await
             .unwrap()
             .into_inner()
