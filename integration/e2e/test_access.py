@@ -11,8 +11,8 @@ import pytest
 from borrowser import v1
 
 from testkit.api import Api
-from testkit.deployment import Deployment, Embedded
-from testkit.runs import Run, step
+from testkit.deployment import Deployment, Embedded, Fleet
+from testkit.runs import SUCCEEDED, Run, step
 from testkit.session import Session, storage_state, unique_name
 from testkit.site import Site
 from testkit.waiting import until
@@ -165,6 +165,25 @@ def test_a_narrow_tokens_pages_of_runs_are_full(deployment: Deployment, site: Si
 
     assert [[run.id for run in page.runs] for page in (first, last)] == [[ids[4]], [ids[1]]]
     assert last.next_page_token == ""
+
+
+def test_a_page_of_runs_passes_over_only_so_many(site: Site) -> None:
+    with Fleet() as fleet:
+        mine, other = (Session.signed_in(fleet.cli, site) for _ in range(2))
+        runs = [Run.start(on, step("true")) for on in (mine, other)]
+        assert [run.outcome() for run in runs] == [SUCCEEDED] * 2
+        columns = "id, tenant_id, token_id, request_id, state, sealed_progress"
+        fleet.sql(f"""
+            ALTER TABLE runs DROP CONSTRAINT runs_id_key CASCADE,
+                DROP CONSTRAINT runs_token_id_request_id_key;
+            INSERT INTO runs ({columns})
+            SELECT {columns} FROM runs, generate_series(1, 11000) WHERE id = '{runs[1].id}'""")
+        narrow = fleet.new_token("--role=operator", f"--session={mine.name}")
+
+        with Api.like(narrow) as api:
+            first = api.call(v1.ListRunsResponse, v1.ListRunsRequest())
+        assert (list(first.runs), bool(first.next_page_token)) == ([], True)
+        assert [run["id"] for run in narrow.json("runs", "ls")] == [runs[0].id]
 
 
 def test_a_tenants_waiters_get_its_browser_in_order(deployment: Deployment, site: Site) -> None:

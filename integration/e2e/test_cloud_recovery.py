@@ -333,6 +333,21 @@ def test_a_paused_owners_create_stays_a_tombstone(cloud: Cloud) -> None:
         settle(cloud, replica)
 
 
+def test_a_silent_owners_death_ends_the_wait_for_the_next_look(cloud: Cloud) -> None:
+    with CloudFleet(cloud, BORROWSER_CLOUD_CREATE_TIMEOUT="60s") as fleet:
+        replica = fleet.add_harness()
+        create = cloud.inject(Fault(hold="after"), "create")
+        with fleet.cli.start(*CHECK):
+            create.wait_until_held()
+            # As after many looks that found nothing, and then some.
+            fleet.sql("UPDATE cloud_records SET failures = 1000, retry_at = created_at + 3600000")
+            fleet.harness.kill()
+        create.release()
+
+        settle(cloud, replica)
+        assert len(cloud.ours()) == 1
+
+
 def test_a_replica_stops_only_a_dead_owners_browser(cloud: Cloud, site: Site) -> None:
     cloud.cdp.real = True
     with CloudFleet(cloud, BORROWSER_HARNESS_LEASE="3s") as fleet:

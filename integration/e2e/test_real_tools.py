@@ -133,6 +133,7 @@ def test_import_from_a_running_browser(session: Session, site: Site, running_bro
     assert {site.SSO_HOST, "bank.localhost"} <= taken
 
     http_url = running_browser.replace("ws://", "http://").partition("/devtools")[0]
+    capture(http_url.removeprefix("http://") + "?next=https://app.localhost")
     taken, _ = capture(http_url, "--include-site", site.SSO_HOST)
     assert taken & {site.SSO_HOST, "bank.localhost"} == {site.SSO_HOST}
 
