@@ -149,8 +149,12 @@ def test_import_from_a_running_browser(session: Session, site: Site, running_bro
 def test_a_tab_that_cannot_be_read_does_not_fail_the_import(
     session: Session, site: Site, running_browser: str
 ) -> None:
-    with cdp.connect(running_browser) as client, pytest.raises(cdp.CdpError, match="UNSAFE_PORT"):
-        client.heading(f"http://{site.HOST}:1/")
+    with cdp.connect(running_browser) as client:
+        tab = client.new_tab()
+        navigation = client.call("Page.navigate", tab, url=f"http://{site.HOST}:1/")
+        assert "UNSAFE_PORT" in navigation["errorText"]
+        # That answer comes before the error page does.
+        client.wait_for_event(name="load", loaderId=navigation["loaderId"])
 
     report = session.cli.json("import", session.name, "--from-cdp", running_browser)
 

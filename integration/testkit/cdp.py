@@ -50,11 +50,11 @@ class Cdp:
         navigation = self.call("Page.navigate", tab, url=url)
         if error := navigation.get("errorText"):
             raise CdpError(error)
-        self._wait_for_event(name="load", loaderId=navigation["loaderId"])
+        self.wait_for_event(name="load", loaderId=navigation["loaderId"])
         script = "document.querySelector('h1').innerText"
         return str(self.call("Runtime.evaluate", tab, expression=script)["result"]["value"])
 
-    def _wait_for_event(self, **params: object) -> None:
+    def wait_for_event(self, **params: object) -> None:
         while True:
             event = self._events.pop(0) if self._events else self._receive()
             if params.items() <= event.get("params", {}).items():
