@@ -1,6 +1,9 @@
 """Borrowing a cloud browser: what is sent, what travels, and how it fails."""
 
 import json
+import select
+import socket
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import Page
@@ -16,7 +19,7 @@ from testkit.runs import Run, step
 from testkit.session import Session, storage_state
 from testkit.site import KINDS, Site
 from testkit.site.actions import signed_in_kinds
-from testkit.waiting import until
+from testkit.waiting import TIMEOUT_SECONDS, until
 
 pytest_plugins = ["testkit.cloud.fixtures"]
 
@@ -354,6 +357,26 @@ def test_a_kill_in_mid_borrow(
         assert loan.wait().status != 0
 
     # Before any other command, which would itself start a server.
+    until(lambda: not cloud.running(), "the browser is stopped")
+    settle(cloud, server.cli)
+
+
+def test_a_dying_server_is_not_taken_for_one_that_will_stop_the_browser(
+    cloud: Cloud, server: CloudEmbedded, session: Session
+) -> None:
+    cloud.cdp.real = True
+    path = Path(server.harness.ready()["socket"])
+    with session.borrow(*BROWSER_USE) as loan:
+        loan.wait_until_lent()
+        # A killed server's listener may close after its connections. This one stands for it.
+        with socket.socket(socket.AF_UNIX) as dying:
+            path.unlink()
+            dying.bind(str(path))
+            dying.listen()
+            server.harness.kill()
+            assert select.select([dying], [], [], TIMEOUT_SECONDS)[0]
+        assert loan.wait().status != 0
+
     until(lambda: not cloud.running(), "the browser is stopped")
     settle(cloud, server.cli)
 
