@@ -244,8 +244,9 @@ def test_a_failed_stop_is_retried_after_retry_after(cloud: Cloud, server: CloudE
     server.cli.run(*CHECK)
     until(lambda: not server.cli.json("cloud", "sweep"), "the stop is retried")
 
-    first, second = cloud.requests("stop")
-    assert second.at - first.at >= 2.95
+    # A sweep and the harness's own round may both send it, as two replicas may.
+    first, *retries = cloud.requests("stop")
+    assert min(retry.at for retry in retries) - first.at >= 2.95
     settle(cloud, server.cli)
 
 
